@@ -1,0 +1,70 @@
+//! Writes a result so that it appears whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::{NamedTempFile, TempPath};
+
+/// A file or standard output. A file takes its name in [`Output::finish`]; dropped before that, it leaves nothing.
+pub struct Output {
+    writer: BufWriter<Box<dyn Write + Send>>,
+    name: String,
+    rename: Option<(TempPath, PathBuf)>,
+}
+
+impl Output {
+    /// Opens `path`, or standard output for `None` and `-`. It must not be the command's `input`.
+    pub fn create(path: Option<&Path>, input: &Path) -> Result<Self> {
+        let buffered = |writer: Box<dyn Write + Send>| BufWriter::with_capacity(1 << 16, writer);
+        let Some(path) = path.filter(|path| path.as_os_str() != "-") else {
+            return Ok(Self { writer: buffered(Box::new(io::stdout())), name: "the output".into(), rename: None });
+        };
+        let name = path.display().to_string();
+        let (file, rename) = open(path, input).with_context(|| format!("cannot write {name}"))?;
+        Ok(Self { writer: buffered(Box::new(file)), name, rename })
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        self.flush()?;
+        if let Some((temporary, path)) = self.rename {
+            temporary.persist(path).map_err(|e| e.error).with_context(|| format!("cannot write {}", self.name))?;
+        }
+        Ok(())
+    }
+
+    fn explain(&self, error: &io::Error) -> io::Error {
+        io::Error::new(error.kind(), format!("cannot write {}: {error}", self.name))
+    }
+}
+
+impl Write for Output {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.writer.write(bytes).map_err(|error| self.explain(&error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.writer.flush().map_err(|error| self.explain(&error))
+    }
+}
+
+fn open(path: &Path, input: &Path) -> Result<(File, Option<(TempPath, PathBuf)>)> {
+    let existing = fs::metadata(path).ok();
+    if let Some(existing) = &existing {
+        if !existing.is_file() {
+            // A device or a pipe must not be replaced.
+            return Ok((File::options().write(true).open(path)?, None));
+        }
+        let is_input = fs::metadata(input).is_ok_and(|i| (i.dev(), i.ino()) == (existing.dev(), existing.ino()));
+        ensure!(!is_input, "it is the input");
+    }
+    // A symbolic link stays, and what it points to is replaced.
+    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let directory = path.parent().filter(|directory| directory.is_dir()).context("its directory does not exist")?;
+    let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
+    let temporary = tempfile::Builder::new().prefix(".recubin-").permissions(permissions).tempfile_in(directory)?;
+    let (file, temporary) = NamedTempFile::into_parts(temporary);
+    Ok((file, Some((temporary, path))))
+}
