@@ -1,0 +1,419 @@
+//! The operations and what they mean. Each is defined for all inputs: there is no poison.
+
+use crate::Type;
+
+/// An operation. The comments give the arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// The bits of an integer or a float.
+    Const(u64),
+    /// A value that nothing observes: the result of an effect that its guard skipped.
+    Unobserved,
+    /// The function's argument.
+    Argument(u32),
+    /// A fact of the launch or the thread.
+    Special(Special),
+    /// The address of a symbol.
+    Address(Symbol),
+    /// One argument for each predecessor of its block.
+    Phi,
+    /// `(effect)`: one of its results.
+    Result(u16),
+    /// `(x)`: what [`Function::replace`](crate::Function::replace) leaves until the next rewrite.
+    Copy,
+
+    Add,
+    Sub,
+    Mul,
+    And,
+    Or,
+    Xor,
+    /// `(x, count: I32)`. As in all shifts, a count of the width or more shifts every bit out.
+    Shl,
+    /// `(x, count: I32)`.
+    Shr(Sign),
+    Min(Sign),
+    Max(Sign),
+    /// Wraps on the most negative number.
+    Abs,
+    PopCount,
+    /// The width for zero.
+    LeadingZeros,
+    BitReverse,
+    /// `(x)`: the low or the high sixteen bits, extended to `I32`.
+    Half {
+        high: bool,
+        sign: Sign,
+    },
+    /// `(a, b, selector)`: PTX's `prmt`.
+    Permute,
+    /// `(a, b, c)`: `c` plus the products of four pairs of bytes.
+    Dot4(Sign, Sign),
+    Compare(Comparison),
+    /// `(condition, if_true, if_false)`.
+    Select,
+    Extend(Sign),
+    Truncate,
+    /// `(x: I64)`: its upper word.
+    High,
+    /// `(low, high)`: two `I32` as an `I64`.
+    Pack,
+    /// The same bits in another type of the same size; also between `I64` and a generic or global pointer.
+    Bitcast,
+
+    FAdd(FloatMode),
+    FMul(FloatMode),
+    Fma(FloatMode),
+    FDiv(FloatMode),
+    Sqrt(FloatMode),
+    FNeg,
+    FAbs,
+    /// The other operand if one is NaN; -0 is less than +0.
+    FMin,
+    FMax,
+    /// Clamps to \[+0, 1\]; NaN gives +0.
+    Saturate,
+    /// A subnormal `F32` becomes the zero of its sign.
+    Flush,
+    FCompare(Outcomes),
+    /// Rounds to an integer of the same type.
+    Round(Rounding),
+    /// From one float type to another.
+    FConvert(FloatMode),
+    /// To `I32` or `I64`, saturating. NaN gives 0 from `F32` to `I32`, and otherwise the sign bit alone.
+    ToInteger(Sign, FloatMode),
+    FromInteger(Sign, Rounding),
+    Approximate(Approximation),
+
+    /// `(pointer, bytes: I64)`.
+    Offset,
+    /// `(pointer)`: the same place in the generic space.
+    ToGeneric,
+    /// `(pointer)`: a load that is in bounds, from memory that does not change during a launch.
+    LoadInvariant,
+
+    // Effects. The first argument of each is its guard, and it does nothing where that is false.
+    /// `(pointer)`: `count` consecutive elements in one access that is aligned to its size.
+    Load {
+        element: Type,
+        count: u8,
+        access: Access,
+    },
+    /// `(pointer, elements...)`.
+    Store(Access),
+    /// `(pointer, operand)` or `(pointer, expected, new)`, relaxed: the old value.
+    Atomic(AtomicOp, Scope),
+    Fence(Fence, Scope),
+    /// `(id)` or `(id, threads)`, and then a predicate if it reduces.
+    Barrier {
+        kind: BarrierKind,
+        aligned: bool,
+    },
+    /// `(lanes)`: they wait for each other, and their memory accesses are ordered.
+    WarpBarrier,
+    /// `(lanes, value, lane, clamp)`: PTX's `shfl.sync`, with the value and the predicate as results.
+    Shuffle(Shuffle),
+    /// `(lanes, predicate)`.
+    Vote(Vote),
+    /// `(lanes, value)`: those of the lanes that have the same value.
+    Match,
+    /// `(lanes, value)`.
+    Reduce(AtomicOp),
+    /// A register that changes while the thread runs.
+    Sample(Counter),
+    /// `(nanoseconds)`.
+    Sleep,
+    /// `(arguments...)`, to one of the kernel's subroutines.
+    Call(u32),
+    /// `(arguments...)`, to a function that the driver supplies.
+    System(SystemCall),
+    Trap,
+    /// How the lanes of a warp part and meet. These are lowered before a function is written out.
+    Group(GroupOp),
+}
+
+impl Op {
+    /// Whether the operation has a place among a block's effects.
+    pub const fn is_effect(self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Load { .. }
+                | Store(_)
+                | Atomic(..)
+                | Fence(..)
+                | Barrier { .. }
+                | WarpBarrier
+                | Shuffle(_)
+                | Vote(_)
+                | Match
+                | Reduce(_)
+                | Sample(_)
+                | Sleep
+                | Call(_)
+                | System(_)
+                | Trap
+                | Group(_)
+        )
+    }
+
+    /// Whether the operation floats, with equal ones shared.
+    pub const fn is_pure(self) -> bool {
+        !self.is_effect() && !matches!(self, Self::Phi)
+    }
+
+    /// Whether this is an effect that must happen even if its results are not used.
+    pub const fn is_required(self) -> bool {
+        match self {
+            Self::Load { access, .. } => matches!(access, Access::Volatile),
+            Self::Sample(_) => false,
+            Self::Group(op) => matches!(op, GroupOp::Lockstep { .. } | GroupOp::Yield | GroupOp::Regroup),
+            _ => self.is_effect(),
+        }
+    }
+
+    /// Whether the first two arguments can change places.
+    pub const fn is_commutative(self) -> bool {
+        use Op::*;
+        matches!(self, Add | Mul | And | Or | Xor | Min(_) | Max(_))
+    }
+}
+
+/// How an integer is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Sign {
+    Signed,
+    Unsigned,
+}
+
+/// The set of outcomes for which a comparison is true.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Outcomes(pub u8);
+
+impl Outcomes {
+    pub const NEVER: Self = Self(0);
+    pub const LT: Self = Self(1);
+    pub const EQ: Self = Self(2);
+    pub const LE: Self = Self(3);
+    pub const GT: Self = Self(4);
+    pub const NE: Self = Self(5);
+    pub const GE: Self = Self(6);
+    pub const ORDERED: Self = Self(7);
+    pub const UNORDERED: Self = Self(8);
+    pub const ALWAYS: Self = Self(15);
+
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub const fn or(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub const fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// The same test with the operands exchanged.
+    pub const fn swapped(self) -> Self {
+        Self(self.0 & 0b1010 | (self.0 & 1) << 2 | (self.0 >> 2) & 1)
+    }
+}
+
+/// A comparison of integers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Comparison(pub Outcomes, pub Sign);
+
+impl Comparison {
+    pub const EQ: Self = Self(Outcomes::EQ, Sign::Unsigned);
+    pub const NE: Self = Self(Outcomes::NE, Sign::Unsigned);
+
+    pub const fn inverse(self) -> Self {
+        Self(Outcomes::ORDERED.without(self.0), self.1)
+    }
+
+    pub const fn swapped(self) -> Self {
+        Self(self.0.swapped(), self.1)
+    }
+
+    /// Whether the result is the same for both signs.
+    pub const fn is_equality(self) -> bool {
+        self.0.0 == self.0.swapped().0
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Rounding {
+    /// To nearest, ties to even.
+    Nearest,
+    Zero,
+    Down,
+    Up,
+}
+
+/// How one floating-point operation rounds, and whether it flushes subnormal operands and results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FloatMode {
+    pub rounding: Rounding,
+    pub flush: bool,
+}
+
+impl FloatMode {
+    /// IEEE 754's default.
+    pub const IEEE: Self = Self { rounding: Rounding::Nearest, flush: false };
+}
+
+/// PTX's `.approx.ftz` functions. On `F64`, `Reciprocal` and `ReciprocalSqrt` read and write the upper word only.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Approximation {
+    Reciprocal,
+    ReciprocalSqrt,
+    Sqrt,
+    Exp2,
+    Log2,
+    Sin,
+    Cos,
+    Tanh,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Axis {
+    X,
+    Y,
+    Z,
+}
+
+/// A 32-bit fact that stays the same for a thread's life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Special {
+    Thread(Axis),
+    Block(Axis),
+    BlockSize(Axis),
+    GridSize(Axis),
+    Lane,
+    /// The lanes whose number compares so with this one's.
+    LaneMask(Outcomes),
+    DynamicSharedSize,
+    Multiprocessors,
+}
+
+/// A register whose value depends on when it is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Counter {
+    /// 64 bits.
+    Clock,
+    /// 64 bits.
+    GlobalTimer,
+    Multiprocessor,
+    Warp,
+}
+
+/// Something with an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Symbol {
+    /// One of the module's variables.
+    Variable(u32),
+    /// One of the kernel's read-only tables.
+    Table(u32),
+    /// All of the kernel's shared memory.
+    Shared,
+    /// The thread's stack. Only a kernel's body names it, and passes it on.
+    Stack,
+}
+
+/// What a load or store may assume of other threads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Access {
+    /// No other thread races with it.
+    Plain,
+    /// Nothing writes the place during the launch.
+    ReadOnly,
+    /// Happens as written, and is coherent across the system.
+    Volatile,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Scope {
+    Block,
+    Device,
+    System,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Fence {
+    AcquireRelease,
+    Sequential,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum AtomicOp {
+    /// On integers or floats. As in PTX, an `F32` sum in global memory flushes subnormals.
+    Add,
+    Min(Sign),
+    Max(Sign),
+    /// Wraps to zero past the operand.
+    Increment,
+    /// Wraps to the operand below zero.
+    Decrement,
+    And,
+    Or,
+    Xor,
+    Exchange,
+    CompareExchange,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum BarrierKind {
+    Wait,
+    Arrive,
+    Count,
+    All,
+    Any,
+}
+
+impl BarrierKind {
+    pub const fn reduces(self) -> bool {
+        !matches!(self, Self::Wait | Self::Arrive)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Shuffle {
+    Index,
+    Up,
+    Down,
+    Butterfly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Vote {
+    Ballot,
+    All,
+    Any,
+    Same,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SystemCall {
+    /// `(format, arguments)`, both generic pointers: `vprintf`'s `I32`.
+    Print,
+}
+
+/// Operations on the *group*: the mask of the lanes that run together. It may also hold lanes that have exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum GroupOp {
+    /// `(group, key)`: the lanes part by a `Bool` (results: those where it is true, those where it is false) or by an
+    /// `I32` (result: those with this lane's key). With `ordered`, earlier memory accesses complete first.
+    Split { ordered: bool },
+    /// `(group)`: opens a region, and gives the group back as its token.
+    Fork,
+    /// `(token, group)`: the lanes that entered the region and have not left it meet again.
+    Join,
+    /// `(group, lanes)`: after a warp barrier on `lanes`, those of them that are at this same place.
+    Regroup,
+    /// Lanes may go on here without the rest of their regions.
+    Yield,
+    /// `(group)`: the group's earlier accesses precede its later ones. That matters for the very next access, or, with
+    /// `explicit`, for all that follow.
+    Lockstep { explicit: bool },
+}
