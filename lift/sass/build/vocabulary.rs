@@ -1,14 +1,17 @@
 //! Turns the vocabulary into the constants and name lists of `Opcode`, `Modifier` and `SpecialRegister`.
 
-use std::collections::BTreeSet;
+use recubin_sass_table::NameKind;
 
 /// Each section of the vocabulary, with the type that it fills.
-const SECTIONS: [(&str, &str); 3] =
-    [("[opcodes]", "Opcode"), ("[modifiers]", "Modifier"), ("[special-registers]", "SpecialRegister")];
+const SECTIONS: [(&str, NameKind); 3] = [
+    ("[opcodes]", NameKind::Opcode),
+    ("[modifiers]", NameKind::Modifier),
+    ("[special-registers]", NameKind::SpecialRegister),
+];
 
-/// The names of each section, sorted so that they can be found by bisection.
+/// The names of each kind, in the order of their numbers.
 #[derive(Default)]
-pub struct Vocabulary([BTreeSet<String>; 3]);
+pub struct Vocabulary([Vec<String>; 3]);
 
 impl Vocabulary {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -17,7 +20,11 @@ impl Vocabulary {
         for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#')) {
             match (SECTIONS.iter().position(|(heading, _)| *heading == line), section) {
                 (Some(next), _) => section = Some(next),
-                (None, Some(section)) => vocabulary.0[section].extend(line.split_whitespace().map(String::from)),
+                (None, Some(section)) => {
+                    for name in line.split_whitespace() {
+                        vocabulary.intern(SECTIONS[section].1, name);
+                    }
+                }
                 (None, None) if line == "version 1" => {}
                 (None, None) => return Err(format!("vocabulary: `{line}` comes before the first section")),
             }
@@ -25,10 +32,19 @@ impl Vocabulary {
         Ok(vocabulary)
     }
 
+    pub fn intern(&mut self, kind: NameKind, name: &str) -> u16 {
+        let names = &mut self.0[kind as usize];
+        let index = names.iter().position(|known| known == name).unwrap_or(names.len());
+        if index == names.len() {
+            names.push(name.into());
+        }
+        index as u16
+    }
+
     pub fn to_rust(&self) -> String {
         let mut rust = String::new();
         for (names, (_, kind)) in self.0.iter().zip(SECTIONS) {
-            rust += &format!("impl {kind} {{\n    const NAMES: &[&str] = &{:?};\n", Vec::from_iter(names));
+            rust += &format!("impl {kind:?} {{\n    const NAMES: &[&str] = &{names:?};\n");
             for (index, name) in names.iter().enumerate() {
                 rust += &format!("    /// `{name}`\n    pub const {}: Self = Self({index});\n", constant_name(name));
             }

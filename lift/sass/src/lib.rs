@@ -13,8 +13,12 @@
 //! # Ok::<(), recubin_sass::ParseError>(())
 //! ```
 
+mod decode;
+pub mod layout;
 mod model;
 mod text;
 
+pub use decode::{Decoder, UnknownWord, UnsupportedArchitecture};
 pub use model::*;
+pub use recubin_sass_table::{self as table, TableError};
 pub use text::ParseError;

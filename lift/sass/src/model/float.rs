@@ -1,30 +1,6 @@
 //! Floating-point immediates, kept as bits so that NaN payloads survive.
 
-/// The binary format of an immediate.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum FloatFormat {
-    F16,
-    BF16,
-    F32,
-    F64,
-}
-
-impl FloatFormat {
-    /// The widths of the exponent and of the fraction.
-    const fn widths(self) -> (u32, u32) {
-        match self {
-            Self::F16 => (5, 10),
-            Self::BF16 => (8, 7),
-            Self::F32 => (8, 23),
-            Self::F64 => (11, 52),
-        }
-    }
-
-    /// The width of a whole number.
-    pub const fn width(self) -> u32 {
-        1 + self.widths().0 + self.widths().1
-    }
-}
+use super::FloatFormat;
 
 /// A floating-point immediate. Every format embeds exactly in a double, NaN payloads included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

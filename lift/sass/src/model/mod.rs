@@ -4,9 +4,11 @@ mod float;
 mod names;
 mod operand;
 
-pub use float::{Float, FloatFormat};
+pub use float::Float;
+pub(crate) use names::intern;
 pub use names::{Modifier, Opcode, SpecialRegister};
-pub use operand::{Address, AddressWidth, Operand, OperandKind, Predicate, Register, Suffixes};
+pub use operand::{Address, Operand, OperandKind, Predicate, Register, Suffixes};
+pub use recubin_sass_table::{AddressWidth, FloatFormat};
 use smallvec::SmallVec;
 
 /// The modifiers after an opcode, in printed order.
@@ -24,6 +26,10 @@ pub struct Instruction {
     pub modifiers: Modifiers,
     pub operands: Operands,
     pub control: Control,
+    /// Bits that mean something but are not printed, such as the descriptor register of `LDG` on sm_80.
+    pub hidden: u32,
+    /// Whether `.reuse` is printed after an operand's suffixes, as it is before Volta.
+    pub reuse_last: bool,
 }
 
 impl Instruction {
@@ -36,6 +42,8 @@ impl Instruction {
             modifiers: Modifiers::new(),
             operands: Operands::new(),
             control: Control::default(),
+            hidden: 0,
+            reuse_last: false,
         }
     }
 

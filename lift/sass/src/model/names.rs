@@ -1,6 +1,10 @@
 //! Opcodes, modifiers and special registers: indices into the vocabulary, with a constant for each name.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::sync::{LazyLock, PoisonError, RwLock};
+
+use recubin_sass_table::NameKind;
 
 macro_rules! name_type {
     ($(#[$doc:meta])* $name:ident) => {
@@ -11,12 +15,13 @@ macro_rules! name_type {
         impl $name {
             /// The name as a listing spells it.
             pub fn name(self) -> &'static str {
-                Self::NAMES[usize::from(self.0)]
+                let index = usize::from(self.0);
+ Self::NAMES.get(index).copied().unwrap_or_else(|| learned_name(NameKind::$name, index))
             }
 
             /// Looks a name up, in any case.
             pub fn from_name(name: &str) -> Option<Self> {
-                find(Self::NAMES, name).map(Self)
+                find(NameKind::$name, name).map(Self)
             }
         }
 
@@ -47,9 +52,42 @@ name_type! {
     SpecialRegister
 }
 
-fn find(names: &[&str], name: &str) -> Option<u16> {
-    let index = names.binary_search(&name).ok().or_else(|| names.iter().position(|n| n.eq_ignore_ascii_case(name)))?;
-    u16::try_from(index).ok()
+/// The names of one kind: those that ship, then those of tables that were learned or loaded at run time.
+struct Vocabulary {
+    names: Vec<&'static str>,
+    by_upper_case: HashMap<String, u16>,
+}
+
+static VOCABULARIES: LazyLock<RwLock<[Vocabulary; 3]>> = LazyLock::new(|| {
+    RwLock::new([Opcode::NAMES, Modifier::NAMES, SpecialRegister::NAMES].map(|names| Vocabulary {
+        names: names.to_vec(),
+        by_upper_case: names.iter().map(|name| name.to_ascii_uppercase()).zip(0..).collect(),
+    }))
+});
+
+fn find(kind: NameKind, name: &str) -> Option<u16> {
+    let known = &VOCABULARIES.read().unwrap_or_else(PoisonError::into_inner)[kind as usize].by_upper_case;
+    known.get(name).or_else(|| known.get(&name.to_ascii_uppercase())).copied()
+}
+
+#[cold]
+fn learned_name(kind: NameKind, index: usize) -> &'static str {
+    VOCABULARIES.read().unwrap_or_else(PoisonError::into_inner)[kind as usize].names.get(index).unwrap_or(&"?")
+}
+
+/// The number of a name, which is added for the life of the process if it is new. Past 65,535 names it prints as `?`.
+pub(crate) fn intern(kind: NameKind, name: &str) -> u16 {
+    find(kind, name).unwrap_or_else(|| {
+        let Vocabulary { names, by_upper_case } =
+            &mut VOCABULARIES.write().unwrap_or_else(PoisonError::into_inner)[kind as usize];
+        *by_upper_case.entry(name.to_ascii_uppercase()).or_insert_with(|| {
+            let index = names.len() as u16;
+            if index < u16::MAX {
+                names.push(name.to_owned().leak());
+            }
+            index
+        })
+    })
 }
 
 include!(concat!(env!("OUT_DIR"), "/names.rs"));

@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use super::{Float, Modifier, SpecialRegister};
+use super::{AddressWidth, Float, Modifier, SpecialRegister};
 
 /// A 32-bit register. Number 255 reads as zero and discards writes in either file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,7 +40,7 @@ impl Predicate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
     pub kind: OperandKind,
-    /// `-x`. Never set on a number, which carries its own sign.
+    /// `-x`. On a number this and the next two are printed as `.NEG`, `.ABS` and `.INV`.
     pub negate: bool,
     /// `|x|`
     pub absolute: bool,
@@ -116,17 +116,6 @@ impl Default for Address {
             offset: 0,
         }
     }
-}
-
-/// How the base register of an address is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum AddressWidth {
-    /// The instruction decides: a pair under `.E`, otherwise one register.
-    Unspecified,
-    /// `.64`: a pair.
-    U64,
-    /// `.U32`: one register, extended with zeros.
-    U32,
 }
 
 /// Up to two names after an operand. Dereferences to a slice.

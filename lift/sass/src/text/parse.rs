@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::joins_register_and_offset;
 use super::number::parse_float;
+use super::{NUMBER_FLAGS, joins_register_and_offset};
 use crate::{
     Address, AddressWidth, Guard, Instruction, Modifier, Opcode, Operand, OperandKind, Predicate, Register,
     SpecialRegister,
@@ -24,13 +24,14 @@ impl FromStr for Instruction {
     /// Reads `@!P0 IADD3 R0, -R1, 0x4, RZ`, with or without a final `;`. The syntax is checked, but not whether any
     /// GPU has such an instruction.
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        Parser { text: &text.to_ascii_uppercase(), at: 0 }.instruction()
+        Parser { text: &text.to_ascii_uppercase(), at: 0, reuse_last: false }.instruction()
     }
 }
 
 struct Parser<'a> {
     text: &'a str,
     at: usize,
+    reuse_last: bool,
 }
 
 type Parsed<T> = Result<T, ParseError>;
@@ -52,12 +53,14 @@ impl<'a> Parser<'a> {
             }
             instruction.operands.push(self.operand()?);
         }
-        Ok(instruction)
+        Ok(Instruction { reuse_last: self.reuse_last, ..instruction })
     }
 
     fn operand(&mut self) -> Parsed<Operand> {
         if let Some(number) = self.number() {
-            return Ok(number.into());
+            let mut operand = number.into();
+            self.suffixes(&mut operand)?;
+            return Ok(operand);
         }
         let negate = self.eat("-");
         let invert = self.eat("~") || self.eat("!");
@@ -75,6 +78,9 @@ impl<'a> Parser<'a> {
         while self.eat(".") {
             if self.eat("REUSE") {
                 operand.reuse = true;
+                self.reuse_last |= !operand.suffixes.is_empty();
+            } else if let Some(flag) = NUMBER_FLAGS.iter().position(|flag| self.eat(&flag[1..])) {
+                *[&mut operand.negate, &mut operand.absolute, &mut operand.invert][flag] = true;
             } else {
                 let suffixes = operand.suffixes;
                 operand.suffixes = self.word_as("a suffix", |name| suffixes.with(Modifier::from_name(name)?))?;
@@ -173,7 +179,8 @@ impl<'a> Parser<'a> {
         let unsigned = rest.strip_prefix(['-', '+']).unwrap_or(rest);
         let hexadecimal = unsigned.starts_with("0X");
         let in_exponent = |at: usize, c| matches!(c, '+' | '-') && !hexadecimal && unsigned[..at].ends_with('E');
-        let end = unsigned.char_indices().find(|&(at, c)| !(is_word(c) || c == '.' || in_exponent(at, c)));
+        let is_point = |at: usize, c| c == '.' && unsigned[at + 1..].starts_with(|c: char| c.is_ascii_digit());
+        let end = unsigned.char_indices().find(|&(at, c)| !(is_word(c) || is_point(at, c) || in_exponent(at, c)));
         let token = &unsigned[..end.map_or(unsigned.len(), |(at, _)| at)];
         let number = if hexadecimal {
             let magnitude = u64::from_str_radix(&token[2..], 16).ok()?.cast_signed();

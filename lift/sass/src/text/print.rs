@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use super::joins_register_and_offset;
 use super::number::{push_decimal, push_float, push_integer};
+use super::{NUMBER_FLAGS, joins_register_and_offset};
 use crate::{Address, AddressWidth, Guard, Instruction, Modifier, Operand, OperandKind, Predicate, Register};
 
 impl Instruction {
@@ -19,7 +19,7 @@ impl Instruction {
         let mut separator = " ";
         for operand in &self.operands {
             out.push_str(separator);
-            operand.print(out);
+            operand.print_with(self.reuse_last, out);
             let joined = matches!(operand.kind, OperandKind::Register(_)) && joins_register_and_offset(self.opcode);
             separator = if joined { " " } else { ", " };
         }
@@ -61,6 +61,18 @@ impl Predicate {
 
 impl Operand {
     fn print(&self, out: &mut String) {
+        self.print_with(false, out);
+    }
+
+    fn print_with(&self, reuse_last: bool, out: &mut String) {
+        if matches!(self.kind, OperandKind::Integer(_) | OperandKind::Float(_)) {
+            self.kind.print(out);
+            push_names(out, &self.suffixes);
+            for (set, suffix) in [self.negate, self.absolute, self.invert].into_iter().zip(NUMBER_FLAGS) {
+                out.push_str(if set { suffix } else { "" });
+            }
+            return;
+        }
         if self.negate {
             out.push('-');
         }
@@ -74,10 +86,13 @@ impl Operand {
         if self.absolute {
             out.push('|');
         }
-        if self.reuse {
+        if self.reuse && !reuse_last {
             out.push_str(".reuse");
         }
         push_names(out, &self.suffixes);
+        if self.reuse && reuse_last {
+            out.push_str(".reuse");
+        }
     }
 }
 

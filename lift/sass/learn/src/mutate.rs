@@ -1,0 +1,96 @@
+//! Seeded words near the encodings of a table, and how the decoder's text for them compares with nvdisasm's.
+
+use recubin_sass::Decoder;
+use recubin_sass::table::{Form, Layout, SCHEDULE};
+
+use crate::{Nvdisasm, NvdisasmError, same_text};
+
+/// No stall beyond one cycle, no yield and no scoreboards: legal with every instruction.
+pub(crate) const PLAIN_SCHEDULE: u128 = 0x7f1 << 105;
+const REUSE: std::ops::Range<u32> = 122..126;
+
+/// Draws words that exercise every form of a table, and the words next to them.
+pub struct Mutator<'a> {
+    /// The forms of each opcode, so that one with many forms does not crowd the others out.
+    opcodes: Vec<Vec<&'a Form>>,
+    layout: Layout,
+    random: fastrand::Rng,
+}
+
+impl<'a> Mutator<'a> {
+    pub fn new(decoder: &'a Decoder, seed: u64) -> Self {
+        let mut forms: Vec<_> = decoder.forms().filter(|form| form.opcode.is_some()).collect();
+        forms.sort_by_key(|form| form.opcode);
+        let opcodes = forms.chunk_by(|a, b| a.opcode == b.opcode).map(<[_]>::to_vec).collect();
+        Self { opcodes, layout: decoder.table().layout, random: fastrand::Rng::with_seed(seed) }
+    }
+
+    /// A word of a random form with random fields. Aliases and elisions hang on zeros, ones and powers of two, so
+    /// those are drawn often.
+    pub fn word(&mut self) -> u128 {
+        let Some(form) = self.random.choice(&self.opcodes).and_then(|forms| self.random.choice(forms)) else {
+            return PLAIN_SCHEDULE;
+        };
+        let (mut fields, mut at) = (self.random.u128(..), 0);
+        while at < 128 {
+            let width = [4, 8, 8, 16, 32, 40][self.random.usize(..6)];
+            let run = ((1u128 << width) - 1) << at;
+            match self.random.u8(..8) {
+                0 | 1 => fields &= !run,
+                2 => fields |= run,
+                3 => fields = fields & !run | (1 << self.random.u32(..width)) << at,
+                _ => {}
+            }
+            at += width;
+        }
+        let schedule = if self.random.u8(..16) == 0 { fields & SCHEDULE.mask() } else { PLAIN_SCHEDULE };
+        form.value | fields & !form.mask & !SCHEDULE.mask() | schedule
+    }
+
+    /// `word` with one to three bits flipped.
+    pub fn mutated(&mut self, word: u128) -> u128 {
+        let width = if self.layout == Layout::Volta { 105 } else { 64 };
+        (0..[1, 1, 2, 3][self.random.usize(..4)]).fold(word, |word, _| {
+            let bit = self.random.u32(..width + REUSE.len() as u32);
+            word ^ 1 << if bit < width { bit } else { bit - width + REUSE.start }
+        })
+    }
+}
+
+/// How the decoder did on one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    /// It printed what nvdisasm prints.
+    Exact,
+    /// It refused a word that nvdisasm reads.
+    Refused,
+    /// It refused a word that nvdisasm rejects too, or in which nvdisasm finds an invalid field.
+    Illegal,
+    /// It printed something else than nvdisasm, or read a word that nvdisasm rejects.
+    Wrong,
+}
+
+/// Both readings of one word.
+#[derive(Clone, Debug)]
+pub struct Comparison {
+    pub word: u128,
+    pub verdict: Verdict,
+    pub ours: Option<String>,
+    pub theirs: Option<String>,
+}
+
+/// Gives `words` to the decoder and to nvdisasm.
+pub fn compare(decoder: &Decoder, nvdisasm: &Nvdisasm, words: &[u128]) -> Result<Vec<Comparison>, NvdisasmError> {
+    let comparisons = words.iter().zip(nvdisasm.read(words)?).map(|(&word, reading)| {
+        let address = reading.as_ref().map_or(0, |reading| reading.address);
+        let ours = decoder.decode_word(address, word).ok().map(|instruction| instruction.to_string());
+        let verdict = match (&ours, &reading) {
+            (Some(ours), Some(theirs)) if same_text(ours, &theirs.text) => Verdict::Exact,
+            (Some(_), _) => Verdict::Wrong,
+            (None, Some(theirs)) if theirs.is_valid() => Verdict::Refused,
+            (None, _) => Verdict::Illegal,
+        };
+        Comparison { word, verdict, ours, theirs: reading.map(|reading| reading.text) }
+    });
+    Ok(comparisons.collect())
+}

@@ -1,0 +1,106 @@
+//! Asks nvdisasm what words mean, many at a time.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, Output};
+
+use recubin_sass::layout;
+use recubin_sass::table::Layout;
+
+/// Words in one run, which bounds nvdisasm's memory.
+const BATCH: usize = 120_000;
+/// Fills a short group of Maxwell instructions.
+const MAXWELL_NOP: u128 = 0x7e1 << 105 | 0x50b0_0000_0007_0f00;
+
+/// nvdisasm could not be run, or failed for another reason than an illegal word.
+#[derive(Debug, thiserror::Error)]
+pub enum NvdisasmError {
+    #[error("cannot run {}: {source}", path.display())]
+    Io { path: PathBuf, source: io::Error },
+    #[error("nvdisasm failed on sm_{sm}: {message}")]
+    Failed { sm: u32, message: String },
+}
+
+/// What nvdisasm printed for a word.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    /// Where the word was put, which branch targets depend on.
+    pub address: u32,
+    /// From the guard to the last operand.
+    pub text: String,
+}
+
+impl Reading {
+    /// Whether every field has a value with a name.
+    pub fn is_valid(&self) -> bool {
+        !self.text.contains("INVALID") && !self.text.contains('?')
+    }
+}
+
+/// An nvdisasm, set to one architecture.
+pub struct Nvdisasm {
+    pub path: PathBuf,
+    pub sm: u32,
+    pub layout: Layout,
+}
+
+impl Nvdisasm {
+    /// What each word reads as, or `None` where it is illegal.
+    pub fn read(&self, words: &[u128]) -> Result<Vec<Option<Reading>>, NvdisasmError> {
+        let mut readings = vec![None; words.len()];
+        for (words, readings) in words.chunks(BATCH).zip(readings.chunks_mut(BATCH)) {
+            self.read_batch(words, readings)?;
+        }
+        Ok(readings)
+    }
+
+    /// One illegal word makes nvdisasm print only the addresses of illegal words, so those go and it runs again.
+    fn read_batch(&self, words: &[u128], readings: &mut [Option<Reading>]) -> Result<(), NvdisasmError> {
+        let mut pending: Vec<usize> = (0..words.len()).collect();
+        let address = |position| layout::address_of(self.layout, position) as u32;
+        while !pending.is_empty() {
+            let output = self.run(pending.iter().map(|&index| words[index]).collect());
+            let output = output.map_err(|source| NvdisasmError::Io { path: self.path.clone(), source })?;
+            if output.status.success() {
+                let listing = String::from_utf8_lossy(&output.stdout);
+                let mut lines = listing.lines().filter_map(reading).peekable();
+                for (position, &index) in pending.iter().enumerate() {
+                    while lines.next_if(|line| line.address < address(position)).is_some() {}
+                    readings[index] = lines.next_if(|line| line.address == address(position));
+                }
+                break;
+            }
+            let errors = String::from_utf8_lossy(&output.stderr);
+            let addresses = errors.lines().filter_map(|line| line.rsplit_once("at address 0x"));
+            let illegal: HashSet<u32> =
+                addresses.filter_map(|(_, hex)| u32::from_str_radix(hex.trim(), 16).ok()).collect();
+            let (before, mut positions) = (pending.len(), 0..);
+            pending.retain(|_| positions.next().is_some_and(|position| !illegal.contains(&address(position))));
+            if pending.len() == before {
+                let message = errors.lines().next().map_or_else(|| output.status.to_string(), String::from);
+                return Err(NvdisasmError::Failed { sm: self.sm, message });
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&self, mut words: Vec<u128>) -> io::Result<Output> {
+        if self.layout == Layout::Maxwell {
+            words.resize(words.len().next_multiple_of(3), MAXWELL_NOP);
+        }
+        let mut file = tempfile::NamedTempFile::new()?;
+        file.write_all(&layout::pack(self.layout, &words))?;
+        // The suffix unlocks the instructions that only this very architecture has.
+        let architecture = format!("SM{}{}", self.sm, if self.sm >= 90 { "a" } else { "" });
+        let options = ["--no-dataflow", "--no-vliw", "--print-raw", "--binary", &architecture];
+        Command::new(&self.path).args(options).arg(file.path()).output()
+    }
+}
+
+/// Reads `/*0010*/ MOV R0, R1 ;`.
+fn reading(line: &str) -> Option<Reading> {
+    let (address, text) = line.trim_start().strip_prefix("/*")?.split_once("*/")?;
+    let text = text.trim().strip_suffix(';')?.trim_end().into();
+    Some(Reading { address: u32::from_str_radix(address, 16).ok()?, text })
+}
