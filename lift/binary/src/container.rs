@@ -26,7 +26,7 @@ pub enum ContainerKind {
     Cubin,
     /// One or more fatbins, back to back.
     Fatbin,
-    /// A shared library, or a position-independent executable.
+    /// A shared library.
     Library,
     /// An executable.
     Executable,
@@ -97,12 +97,14 @@ impl<'a> Container<'a> {
             let module = Module { offset: 0, relocatable: header.e_type == ET_REL, images: vec![image] };
             return Ok(Self { kind: ContainerKind::Cubin, modules: vec![module] });
         }
+        let elf = Elf::parse(file)?;
         let kind = match header.e_type {
             ET_REL => ContainerKind::Object,
             ET_EXEC => ContainerKind::Executable,
+            // A position-independent executable has a library's type, but names its loader.
+            _ if elf.sections.iter().any(|section| section.name == ".interp") => ContainerKind::Executable,
             _ => ContainerKind::Library,
         };
-        let elf = Elf::parse(file)?;
         // A linked file may keep the inputs of device linking beside the result; they are the same kernels again.
         for (name, relocatable) in [(".nv_fatbin", false), ("__nv_relfatbin", true)] {
             let mut modules = Vec::new();

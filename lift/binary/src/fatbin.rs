@@ -14,6 +14,7 @@ mod field {
     pub const HEADER_SIZE: u64 = 0x04;
     pub const PAYLOAD_SIZE: u64 = 0x08;
     pub const COMPRESSED_SIZE: u64 = 0x10;
+    pub const OPTIONS_OFFSET: u64 = 0x14;
     pub const CODE_VERSION: u64 = 0x18;
     pub const SM: u64 = 0x1c;
     pub const FLAGS: u64 = 0x28;
@@ -121,11 +122,14 @@ impl Builder {
         decompressed_size: Option<usize>,
     ) -> &mut Self {
         let padded = payload.len().next_multiple_of(8);
-        let mut header = [0; field::END as usize];
+        // PTX comes with the place and size of its options for ptxas, which we leave empty.
+        let (options, header_size) = if kind == KIND_PTX { (field::END, field::END + 8) } else { (0, field::END) };
+        let mut header = vec![0; header_size as usize];
         let mut set = |offset: u64, value: &[u8]| header[offset as usize..][..value.len()].copy_from_slice(value);
         set(field::KIND, &kind.to_le_bytes());
         set(field::FORMAT, &[1, 1]);
-        set(field::HEADER_SIZE, &(field::END as u32).to_le_bytes());
+        set(field::HEADER_SIZE, &(header_size as u32).to_le_bytes());
+        set(field::OPTIONS_OFFSET, &(options as u32).to_le_bytes());
         set(field::PAYLOAD_SIZE, &(padded as u64).to_le_bytes());
         set(field::CODE_VERSION, &(u32::from(major) << 16 | u32::from(minor)).to_le_bytes());
         set(field::SM, &arch.sm.to_le_bytes());

@@ -1,0 +1,66 @@
+//! NVIDIA's compilers, with a cache of what they produce.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+use std::{fmt, fs, process::Command};
+
+use anyhow::{Result, ensure};
+use recubin_toolchain::{cache_dir, locate};
+
+use crate::nvrtc;
+
+/// A version of NVRTC and ptxas.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Toolkit(&'static str);
+
+impl Toolkit {
+    /// CUDA 11.8.
+    pub const OLD: Self = Self("11.8");
+    /// CUDA 12.9.
+    pub const NEW: Self = Self("12.9");
+
+    /// Compiles CUDA C++ to PTX, without fusing multiplies and adds.
+    pub fn ptx(self, source: &str, sm: u32) -> Result<String> {
+        let library = locate(&format!("nvrtc-{self}"))?;
+        let options = [&format!("--gpu-architecture=compute_{sm}"), "--fmad=false"];
+        let path = cached((&library, options, source), "ptx", |path| {
+            Ok(fs::write(path, nvrtc::compile(&library, self.0, source, &options)?)?)
+        })?;
+        Ok(fs::read_to_string(path)?)
+    }
+
+    /// Compiles PTX, without fusing multiplies and adds, and returns the path of the cubin in the cache.
+    pub fn cubin(self, ptx: &str, sm: u32) -> Result<PathBuf> {
+        let ptxas = locate(&format!("ptxas-{self}"))?;
+        let options = [&format!("--gpu-name=sm_{sm}"), "--fmad=false"];
+        cached((&ptxas, options, ptx), "cubin", |path| {
+            let input = path.with_extension("ptx");
+            fs::write(&input, ptx)?;
+            let run = Command::new(&ptxas).args(options).arg(input).arg("-o").arg(path).output()?;
+            ensure!(run.status.success(), "ptxas {self} failed:\n{}", String::from_utf8_lossy(&run.stderr));
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Display for Toolkit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.0)
+    }
+}
+
+/// The file for `key`, which `make` writes if the cache lacks it.
+fn cached(key: impl Hash, extension: &str, make: impl FnOnce(&std::path::Path) -> Result<()>) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let directory = cache_dir()?.join("test-kernels-1");
+    let path = directory.join(format!("{:016x}.{extension}", hasher.finish()));
+    if !path.exists() {
+        fs::create_dir_all(&directory)?;
+        let staging = tempfile::tempdir_in(directory)?;
+        let made = staging.path().join("made");
+        make(&made)?;
+        fs::rename(made, &path)?;
+    }
+    Ok(path)
+}
