@@ -14,8 +14,8 @@ mod syntax;
 
 pub use blind::{Comparison, Coverage, Difference, Reference, Source, Symptom, Verdict};
 pub use device::Device;
-pub use machine::{Fault, FaultKind, Launch, Order, Schedule, Step, Writer};
+pub use machine::{Fault, FaultKind, Launch, Order, Schedule, Trace, Writer};
 pub use mutate::{Mutant, mutate};
 pub use program::Program;
-pub use random::{Rng, hash_text};
+pub use random::{Rng, hash_text, mix};
 pub use syntax::{Error, Module};

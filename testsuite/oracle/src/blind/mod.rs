@@ -12,7 +12,7 @@ mod verdict;
 
 pub use verdict::{Comparison, Coverage, Difference, Symptom, Verdict};
 
-use crate::machine::{Fault, FaultKind, Machine, Order, Schedule, Step};
+use crate::machine::{Fault, FaultKind, Machine, Order, Schedule, Trace};
 use crate::program::Program;
 use crate::program::layout::PARAMETERS;
 use crate::random::mix;
@@ -163,7 +163,7 @@ impl Reference {
     }
 
     /// What the culprit of `difference` does in the reference and in the port. `thread` names another one in its block.
-    pub fn trace(&self, port: &Program, difference: &Difference, thread: Option<u32>) -> [Vec<Step>; 2] {
+    pub fn trace(&self, port: &Program, difference: &Difference, thread: Option<u32>) -> [Trace; 2] {
         let Some(trial) = self.trials.get(difference.trial) else { return Default::default() };
         let port = self.port_machine(port, difference.trial, difference.schedule);
         [trial.machine(&self.program, trial.schedule(2), 2), port].map(|mut machine| {

@@ -5,6 +5,7 @@ mod block;
 mod collective;
 pub(crate) mod memory;
 mod thread;
+mod trace;
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -15,6 +16,7 @@ use crate::random::{Rng, mix};
 use crate::semantics::Latitude;
 use block::Block;
 use memory::Memory;
+pub use trace::Trace;
 
 /// The most shared memory that a block can have, and the most local memory of a thread.
 const ON_CHIP_LIMIT: u64 = 1 << 20;
@@ -155,16 +157,6 @@ pub(crate) fn hashed(seed: u64, address: u64) -> u64 {
     mix(seed, address / 8) >> (address % 8 * 8)
 }
 
-/// One instruction that a thread ran.
-#[derive(Clone, Debug)]
-pub struct Step {
-    pub line: u32,
-    pub address: Option<u64>,
-    pub sources: Vec<u64>,
-    /// Bits above an instruction's type are arbitrary.
-    pub results: Vec<u64>,
-}
-
 /// A store, and who made it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Writer {
@@ -190,7 +182,7 @@ pub(crate) struct Machine<'a> {
     pub watch: (u64, Option<Writer>),
     /// The block and thread to trace, and its steps.
     pub traced: Option<([u32; 3], u32)>,
-    pub trace: Vec<Step>,
+    pub trace: Trace,
     rng: Rng,
     /// Each routine's registers on entry.
     templates: Vec<Vec<u64>>,
@@ -213,7 +205,7 @@ impl<'a> Machine<'a> {
             coverage: vec![0; program.code.len()],
             watch: (u64::MAX, None),
             traced: None,
-            trace: Vec::new(),
+            trace: Trace::default(),
             rng: Rng::new(if let Order::Seeded(seed) = schedule.order() { seed } else { 0 }),
             templates: Vec::new(),
             spare: Vec::new(),

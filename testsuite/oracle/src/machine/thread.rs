@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::access::{Surroundings, address_of};
-use super::{FaultKind, Machine, ON_CHIP_LIMIT, Step, coordinates};
-use crate::program::{Op, SINK, Slot, Special, ZERO};
+use super::{FaultKind, Machine, ON_CHIP_LIMIT, coordinates};
+use crate::program::{Op, Slot, Special};
 
 /// Frames start at a multiple of this, which suits any variable in them.
 const FRAME_ALIGN: usize = 128;
@@ -276,31 +276,6 @@ impl Machine<'_> {
             thread.set(slot, value.into());
         }
         Ok(())
-    }
-
-    fn trace_sources(&mut self, pc: usize, registers: &[u64]) {
-        let (access, sources): (_, &[Slot]) = match &self.program.code[pc].op {
-            Op::Compute { sources, .. } => (None, sources),
-            Op::Load { access, .. } => (Some(access), &[]),
-            Op::Store { access, sources } => (Some(access), sources),
-            Op::Atomic { access, sources, .. } => (Some(access), sources),
-            Op::Warp { sources, .. } => (None, sources),
-            _ => (None, &[]),
-        };
-        let used = sources.iter().rposition(|&slot| slot != ZERO).map_or(0, |last| last + 1);
-        self.trace.push(Step {
-            line: self.program.origins[pc].line,
-            address: access.map(|access| registers[access.base as usize].wrapping_add(access.offset)),
-            sources: sources[..used].iter().map(|&slot| registers[slot as usize]).collect(),
-            results: Vec::new(),
-        });
-    }
-
-    fn trace_results(&mut self, pc: usize, registers: &[u64]) {
-        let results = self.program.code[pc].op.results().iter().filter(|&&slot| slot != SINK);
-        if let Some(step) = self.trace.last_mut() {
-            step.results = results.map(|&slot| registers[slot as usize]).collect();
-        }
     }
 
     /// Moves `thread` past the meeting at which it stands, once its results are set.

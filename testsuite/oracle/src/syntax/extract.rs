@@ -30,7 +30,8 @@ impl Module {
         }
         kept.sort_by_key(|span| span.start);
 
-        let mut text = format!(".version {}\n.target sm_{target}\n.address_size 64\n", self.version);
+        let (major, minor) = self.version;
+        let mut text = format!(".version {major}.{minor}\n.target sm_{target}\n.address_size 64\n");
         for span in kept {
             text.push('\n');
             // The `.file` table that `.loc` points into is left behind.

@@ -27,7 +27,7 @@ pub(crate) struct Function {
 #[derive(Debug)]
 pub struct Module {
     pub(super) text: String,
-    pub(super) version: String,
+    pub(super) version: (u32, u32),
     pub(crate) target: u32,
     pub(crate) variables: Vec<(Variable, Range<usize>)>,
     pub(crate) functions: Vec<Function>,
@@ -39,7 +39,7 @@ impl Module {
     pub fn parse(text: &str) -> Result<Self> {
         let mut module = Self {
             text: text.to_owned(),
-            version: String::new(),
+            version: (0, 0),
             target: 0,
             variables: Vec::new(),
             functions: Vec::new(),
@@ -57,6 +57,11 @@ impl Module {
 
     pub fn text(&self) -> &str {
         &self.text
+    }
+
+    /// The major and minor number in `.version`.
+    pub fn version(&self) -> (u32, u32) {
+        self.version
     }
 
     /// The number in `.target sm_NN`.
@@ -91,8 +96,9 @@ impl Module {
         match lexer.token {
             Token::Directive("version") => {
                 lexer.advance();
-                let Token::Number(version) = lexer.token else { return lexer.expected("a version") };
-                self.version = version.to_owned();
+                let numbers = if let Token::Number(text) = lexer.token { text.split_once('.') } else { None };
+                let version = numbers.and_then(|(major, minor)| major.parse().ok().zip(minor.parse().ok()));
+                self.version = version.map_or_else(|| lexer.expected("a version"), Ok)?;
                 lexer.advance();
             }
             Token::Directive("target") => {
