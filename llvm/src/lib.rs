@@ -4,6 +4,7 @@
 //! [`Job`], which a [`Backend`] runs in a worker process.
 
 mod context;
+pub mod emit;
 mod error;
 mod job;
 mod passes;

@@ -42,8 +42,8 @@ impl Op {
             (Op::Bitcast, &[x]) if !ty.is_pointer() => x,
             (Op::High, &[x]) => x >> 32,
             (Op::Pack, &[low, high]) => high << 32 | low,
-            (Op::FNeg, &[x]) if ty != Type::F16x2 => x ^ 1 << (ty.bits() - 1),
-            (Op::FAbs, &[x]) if ty != Type::F16x2 => x & ty.mask() >> 1,
+            (Op::FNeg, &[x]) => x ^ ty.sign_bits(),
+            (Op::FAbs, &[x]) => x & !ty.sign_bits(),
             _ => return None,
         };
         Some(bits & ty.mask())
@@ -70,7 +70,7 @@ impl Builder<'_> {
             Op::Or if constant == all => last,
             Op::And | Op::Or | Op::Min(_) | Op::Max(_) if x == last => x,
             Op::Sub | Op::Xor if x == last => self.int(ty, 0),
-            Op::Xor if constant == all => self.with_constant(x, Op::Xor).filter(|inner| Some(inner.1) == all)?.0,
+            Op::Xor if constant == all => self.inverted(x)?,
             Op::Shl | Op::Shr(_) if self.constant(x) == Some(0) => x,
             Op::Shl | Op::Shr(Sign::Unsigned) if constant >= Some(ty.bits().into()) => self.int(ty, 0),
             Op::Compare(Comparison(outcomes @ (Outcomes::NEVER | Outcomes::ORDERED), _)) => {
@@ -78,7 +78,10 @@ impl Builder<'_> {
             }
             Op::Compare(Comparison(outcomes, _)) if x == last => self.bool(outcomes.contains(Outcomes::EQ)),
             Op::Select if args[1] == last => last,
-            Op::Select => args[2 - self.constant(x)? as usize],
+            Op::Select => match self.inverted(x) {
+                Some(condition) => self.select(condition, last, args[1]),
+                None => args[2 - self.constant(x)? as usize],
+            },
             Op::Bitcast if self.ty(x) == ty => x,
             Op::Bitcast => {
                 let [inner] = self.matches(x, Op::Bitcast)?;

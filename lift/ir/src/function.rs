@@ -161,9 +161,7 @@ impl Function {
 
     /// The one pure node of this form.
     pub(crate) fn intern(&mut self, op: Op, ty: Type, args: &[Value], origin: u32) -> Value {
-        // The table takes its tag from the upper bits and its slot from the lower.
-        let spread = |hash: u32| u64::from(hash) * 0x1_0000_0001;
-        let hash = FxBuildHasher.hash_one((op, ty, args)) as u32;
+        let hash = hash(op, ty, args);
         let nodes = &mut self.nodes;
         let same = |&(other, value): &(u32, Value)| {
             other == hash && {
@@ -173,6 +171,14 @@ impl Function {
         };
         let entry = self.interned.entry(spread(hash), same, |&(hash, _)| spread(hash));
         entry.or_insert_with(|| (hash, nodes.push(Node { op, ty, args: Args::from_slice(args), origin }))).get().1
+    }
+
+    /// Gives the pure node `value` another operation. Any other node of that form must be dead, or be redefined too.
+    pub fn redefine(&mut self, value: Value, op: Op) {
+        self[value].op = op;
+        let hash = hash(op, self[value].ty, &self[value].args);
+        let same = |&(other, _): &(u32, Value)| other == hash;
+        self.interned.entry(spread(hash), same, |&(hash, _)| spread(hash)).insert((hash, value));
     }
 
     /// Makes `old`, a phi or a pure node, stand for `new`, which must not depend on it except through a phi.
@@ -208,6 +214,17 @@ impl Function {
     pub fn with_constant(&self, value: Value, op: Op) -> Option<(Value, u64)> {
         let [x, y] = self.matches(value, op)?;
         Some((x, self.constant(y)?))
+    }
+
+    /// What `value` negates, if it is the `Xor` of something with all ones.
+    pub fn inverted(&self, value: Value) -> Option<Value> {
+        self.with_constant(value, Op::Xor).filter(|&(_, bits)| bits == self[value].ty.mask()).map(|(x, _)| x)
+    }
+
+    /// What `value` is where `condition` is true and where it is false, if it is a choice by that or its inverse.
+    pub fn arms(&self, value: Value, condition: Value) -> Option<(Value, Value)> {
+        let [chooser, x, y] = self.matches(value, Op::Select)?;
+        if chooser == condition { Some((x, y)) } else { (self.inverted(condition)? == chooser).then_some((y, x)) }
     }
 
     /// The effect and the index of `value` if it is a result.
@@ -264,6 +281,15 @@ impl Function {
             data.effects.retain(|&effect| keep(effect, &self.nodes[effect]));
         }
     }
+}
+
+fn hash(op: Op, ty: Type, args: &[Value]) -> u32 {
+    FxBuildHasher.hash_one((op, ty, args)) as u32
+}
+
+/// The table takes its tag from the upper bits of a hash and its slot from the lower.
+fn spread(hash: u32) -> u64 {
+    u64::from(hash) * 0x1_0000_0001
 }
 
 fn rename(blocks: &mut [Block], old: Block, new: Block) {

@@ -9,6 +9,8 @@ pub enum Op {
     Const(u64),
     /// A value that nothing observes: the result of an effect that its guard skipped.
     Unobserved,
+    /// A result of the instruction at this address whose meaning is not known. A finished function uses none.
+    Unknown(u32),
     /// The function's argument.
     Argument(u32),
     /// A fact of the launch or the thread.
@@ -167,9 +169,15 @@ impl Op {
         match self {
             Self::Load { access, .. } => matches!(access, Access::Volatile),
             Self::Sample(_) => false,
-            Self::Group(op) => matches!(op, GroupOp::Lockstep { .. } | GroupOp::Yield | GroupOp::Regroup),
+            Self::Group(op) => !matches!(op, GroupOp::Split | GroupOp::Fork | GroupOp::Join),
             _ => self.is_effect(),
         }
+    }
+
+    /// Whether this is an effect in which a thread may wait for others.
+    pub const fn is_collective(self) -> bool {
+        use Op::*;
+        matches!(self, Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Call(_))
     }
 
     /// Whether the first two arguments can change places.
@@ -403,8 +411,8 @@ pub enum SystemCall {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum GroupOp {
     /// `(group, key)`: the lanes part by a `Bool` (results: those where it is true, those where it is false) or by an
-    /// `I32` (result: those with this lane's key). With `ordered`, earlier memory accesses complete first.
-    Split { ordered: bool },
+    /// `I32` (result: those with this lane's key).
+    Split,
     /// `(group)`: opens a region, and gives the group back as its token.
     Fork,
     /// `(token, group)`: the lanes that entered the region and have not left it meet again.
@@ -413,7 +421,8 @@ pub enum GroupOp {
     Regroup,
     /// Lanes may go on here without the rest of their regions.
     Yield,
-    /// `(group)`: the group's earlier accesses precede its later ones. That matters for the very next access, or, with
-    /// `explicit`, for all that follow.
-    Lockstep { explicit: bool },
+    /// `(group)`: the group's earlier accesses precede the very next one.
+    Lockstep,
+    /// `(group)`: the program itself asks that the group's earlier accesses precede all later ones.
+    Meet,
 }

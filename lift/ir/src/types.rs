@@ -56,6 +56,22 @@ impl Type {
         }
     }
 
+    /// The sign bit of each lane.
+    pub const fn sign_bits(self) -> u64 {
+        if matches!(self, Self::F16x2) { 0x8000_8000 } else { self.mask() ^ self.mask() >> 1 }
+    }
+
+    /// The bits of the number one, in each lane.
+    pub const fn one(self) -> u64 {
+        match self {
+            Self::F16 => 0x3c00,
+            Self::F16x2 => 0x3c00_3c00,
+            Self::F32 => 1.0_f32.to_bits() as u64,
+            Self::F64 => 1.0_f64.to_bits(),
+            _ => 1,
+        }
+    }
+
     /// `bits` read as a signed number of this type.
     pub const fn signed(self, bits: u64) -> i64 {
         let unused = 64 - self.bits();

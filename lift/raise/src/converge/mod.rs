@@ -1,0 +1,57 @@
+//! Makes explicit which lanes of a warp run together, so that a port is right when every thread runs on its own.
+//!
+//! Translation leaves the *group* as an SSA value: branches split it, reconvergence points join it, and every warp
+//! operation and every access that lanes may exchange data through uses it. Here those uses become warp barriers where
+//! they need to, and the group becomes a constant where it can and a ballot where it cannot. What nothing uses goes
+//! away, so a kernel without shared memory or warp operations pays nothing.
+//!
+//! A group may keep lanes that have exited or are about to: PTX's warp operations wait only until those are gone.
+
+mod lockstep;
+mod lower;
+mod regions;
+mod regroup;
+mod uniformity;
+
+use recubin_ir::{Builder, Cfg, Function, GroupOp, Kernel, Op, Value};
+
+use self::uniformity::Uniformity;
+use crate::calls;
+
+pub fn make_explicit(kernel: &mut Kernel) {
+    let subroutines = kernel.subroutines.len();
+    let mut callees = Vec::new();
+    let mut any = false;
+    for (index, function) in kernel.functions_mut().enumerate() {
+        function.rewrite(Builder::NO_RULES);
+        lockstep::drop_idle_markers(function, &callees);
+        callees.push(lockstep::accesses(function, &callees));
+        if function.effects().any(|(_, effect)| matches!(function[effect].op, Op::Group(_))) {
+            any = true;
+            let cfg = Cfg::new(function);
+            let regions = regions::find(function, &cfg);
+            let uniformity = Uniformity::new(function, &cfg, &regions, index < subroutines);
+            lockstep::place_barriers(function, &cfg, &uniformity, &callees);
+            lower::simplify(function, &cfg, &regions, &uniformity);
+            regroup::simplify(function);
+        }
+    }
+    if any && kernel.functions().any(lockstep::spins) {
+        kernel.functions_mut().for_each(lockstep::make_loads_volatile);
+    }
+    calls::prune(kernel);
+    if any {
+        regroup::to_matches(kernel);
+        kernel.functions_mut().for_each(lower::to_ballots);
+    }
+}
+
+/// The effects of `function` whose operation is `op`.
+fn group_effects(function: &Function, op: GroupOp) -> Vec<Value> {
+    function.effects().map(|(_, effect)| effect).filter(|&effect| function[effect].op == Op::Group(op)).collect()
+}
+
+/// The effect that `value` is a result of, if its operation is `op`.
+fn made_by(function: &Function, value: Value, op: GroupOp) -> Option<Value> {
+    function.result_of(value).map(|(effect, _)| effect).filter(|&effect| function[effect].op == Op::Group(op))
+}

@@ -1,0 +1,332 @@
+//! Finds the blocks of one function.
+//!
+//! Before sm_70, `SYNC`, `BRK` and `CONT` go where an earlier `SSY`, `PBK` or `PCNT` said, through a stack in the
+//! hardware. That stack is followed here at lifting time: a block is an address together with the stack that reaches
+//! it, so code that is reached with two stacks becomes two blocks.
+
+use std::ops::Range;
+
+use recubin_ir::{Block, Builder, Function, SecondaryMap, Terminator};
+use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
+use rustc_hash::FxHashMap;
+
+use crate::program::Program;
+use crate::{Reason, Refusal};
+
+/// How many reconvergence points can be pending.
+pub const MAX_DEPTH: u8 = 48;
+/// How many times over the instructions of a function may be copied for different stacks.
+const MAX_COPIES: usize = 16;
+/// The longest routine that is taken for one of ptxas's wrappers round a warp operation.
+const MAX_WRAPPER: usize = 16;
+
+/// What a block does.
+#[derive(Clone, Debug, Default)]
+pub enum Action {
+    /// Runs these instructions, with `depth` reconvergence points pending at the start. If the block ends in a
+    /// branch, the last instruction has its condition.
+    Run { instructions: Range<usize>, depth: u8 },
+    /// Opens the reconvergence point at this depth.
+    Fork(u8),
+    /// Reconverges at the point at this depth.
+    Join(u8),
+    /// Calls the subroutine at this index.
+    Call(usize),
+    /// Goes where the register of the instruction at this index says.
+    Dispatch(usize),
+    #[default]
+    Nothing,
+}
+
+/// What an instruction does to the flow of control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transfer {
+    /// Records a reconvergence point, and goes on.
+    Push(Point, usize),
+    /// Goes to the innermost reconvergence point of this kind.
+    Pop(Point),
+    Jump(usize),
+    Call(usize),
+    Indirect,
+    Exit,
+    /// Goes on, but the lanes that run it part from those that do not.
+    Part,
+    /// Never branches.
+    Stay,
+}
+
+/// The kinds of reconvergence point.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Point {
+    Sync,
+    Break,
+    Continue,
+    Return,
+}
+
+/// The transfer of control that `instruction` makes, if it is a control instruction.
+pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Option<Transfer>, Reason> {
+    let target = || {
+        let address = match instruction.operands.last().map(|operand| operand.kind) {
+            Some(OperandKind::Target(address)) => Some(address),
+            _ => None,
+        };
+        address.and_then(|address| program.index_of(address)).ok_or(Reason::Target)
+    };
+    Ok(Some(match instruction.opcode {
+        Opcode::SSY => Transfer::Push(Point::Sync, target()?),
+        Opcode::PBK => Transfer::Push(Point::Break, target()?),
+        Opcode::PCNT => Transfer::Push(Point::Continue, target()?),
+        Opcode::SYNC => Transfer::Pop(Point::Sync),
+        Opcode::BRK => Transfer::Pop(Point::Break),
+        Opcode::CONT => Transfer::Pop(Point::Continue),
+        Opcode::RET => Transfer::Pop(Point::Return),
+        // ptxas writes a warp operation twice, for a warp that is converged and for one that may not be, and picks
+        // with BRA.CONV or BRA.DIV. The second is right either way, so the port always takes it.
+        Opcode::BRA if instruction.has(Modifier::CONV) => Transfer::Stay,
+        Opcode::BRA => Transfer::Jump(target()?),
+        Opcode::CAL => Transfer::Call(target()?),
+        Opcode::CALL if instruction.has(Modifier::ABS) => return Err(Reason::Modifier("CALL", "ABS")),
+        Opcode::CALL if instruction.operands.iter().any(|operand| matches!(operand.kind, OperandKind::Register(_))) => {
+            return Err(Reason::IndirectBranch);
+        }
+        Opcode::CALL if program.subroutine(target()?).is_some() => Transfer::Call(target()?),
+        Opcode::CALL => Transfer::Jump(target()?),
+        Opcode::BRX | Opcode::BRXU => Transfer::Indirect,
+        Opcode::EXIT => Transfer::Exit,
+        Opcode::BREAK => Transfer::Part,
+        _ => return Ok(None),
+    }))
+}
+
+/// For each instruction, whether something jumps to it.
+pub fn find_labels(program: &Program<'_>) -> Vec<bool> {
+    let operands = program.instructions().filter_map(|(_, instruction)| match instruction.operands.last()?.kind {
+        OperandKind::Target(address) if instruction.opcode != Opcode::BSSY => Some(address),
+        _ => None,
+    });
+    let listed = program.kernel.code.indirect_branches.iter().flat_map(|branch| branch.targets.iter().copied());
+    let mut labels = vec![false; program.len()];
+    operands.chain(listed).filter_map(|address| program.index_of(address)).for_each(|index| labels[index] = true);
+    labels
+}
+
+/// A stack of reconvergence points: 0 when empty, else one more than the index of its top [`Frame`].
+type Stack = usize;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Frame {
+    point: Point,
+    target: usize,
+    below: Stack,
+    depth: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Place {
+    Code(usize, Stack),
+    Join(Frame),
+    Return,
+}
+
+/// Adds to `function` the blocks reached from the instruction at `start`. Conditions are filled in later.
+pub fn find_blocks(
+    program: &Program<'_>,
+    labels: &[bool],
+    start: usize,
+    function: &mut Function,
+) -> Result<SecondaryMap<Block, Action>, Refusal> {
+    let mut finder = Finder {
+        program,
+        labels,
+        function,
+        is_subroutine: start != 0,
+        actions: SecondaryMap::new(),
+        frames: Vec::new(),
+        stacks: FxHashMap::default(),
+        blocks: FxHashMap::default(),
+        pending: Vec::new(),
+        budget: program.len() * MAX_COPIES,
+    };
+    let first = finder.block(Place::Code(start, 0));
+    finder.function.terminate(Function::ENTRY, Terminator::Jump(first));
+    while let Some((block, index, stack)) = finder.pending.pop() {
+        finder.scan(block, index, stack)?;
+    }
+    Ok(finder.actions)
+}
+
+struct Finder<'a> {
+    program: &'a Program<'a>,
+    labels: &'a [bool],
+    function: &'a mut Function,
+    is_subroutine: bool,
+    actions: SecondaryMap<Block, Action>,
+    frames: Vec<Frame>,
+    stacks: FxHashMap<Frame, Stack>,
+    blocks: FxHashMap<Place, Block>,
+    pending: Vec<(Block, usize, Stack)>,
+    /// How many more instructions may be scanned.
+    budget: usize,
+}
+
+impl Finder<'_> {
+    fn block(&mut self, place: Place) -> Block {
+        if let Some(&block) = self.blocks.get(&place) {
+            return block;
+        }
+        let block = match place {
+            Place::Code(index, stack) => {
+                let block = self.function.add_block(self.program.address(index));
+                self.pending.push((block, index, stack));
+                block
+            }
+            Place::Join(Frame { target, below, depth, .. }) => {
+                let next = self.block(Place::Code(target, below));
+                self.add(target, Action::Join(depth), Terminator::Jump(next))
+            }
+            Place::Return => self.add(self.program.len(), Action::Nothing, Terminator::Return(Vec::new())),
+        };
+        self.blocks.insert(place, block);
+        block
+    }
+
+    fn add(&mut self, index: usize, action: Action, terminator: Terminator) -> Block {
+        let block = self.function.add_block(self.program.address(index));
+        self.actions[block] = action;
+        self.function.terminate(block, terminator);
+        block
+    }
+
+    fn top(&self, stack: Stack) -> Option<Frame> {
+        stack.checked_sub(1).map(|index| self.frames[index])
+    }
+
+    fn depth(&self, stack: Stack) -> u8 {
+        self.top(stack).map_or(0, |frame| frame.depth + 1)
+    }
+
+    fn push(&mut self, below: Stack, point: Point, target: usize) -> Result<Stack, Reason> {
+        let frame = Frame { point, target, below, depth: self.depth(below) };
+        if frame.depth == MAX_DEPTH {
+            return Err(Reason::Limit("the nesting of reconvergence points"));
+        }
+        Ok(*self.stacks.entry(frame).or_insert_with(|| {
+            self.frames.push(frame);
+            self.frames.len()
+        }))
+    }
+
+    /// Reads the instructions of `block` up to its end.
+    fn scan(&mut self, block: Block, start: usize, mut stack: Stack) -> Result<(), Refusal> {
+        let depth = self.depth(stack);
+        let mut index = start;
+        let terminator = loop {
+            let instruction = self.program.get(index)?;
+            let end = self.step(instruction, index, &mut stack);
+            self.function[block].end = instruction.address;
+            index += 1;
+            if let Some(end) = end.map_err(|reason| self.program.refuse_at(instruction.address, reason))? {
+                break end;
+            }
+        };
+        self.actions[block] = Action::Run { instructions: start..index, depth };
+        self.function.terminate(block, terminator);
+        Ok(())
+    }
+
+    /// Passes one instruction, and gives the terminator if its block ends there.
+    fn step(
+        &mut self,
+        instruction: &Instruction,
+        index: usize,
+        stack: &mut Stack,
+    ) -> Result<Option<Terminator>, Reason> {
+        self.budget = self.budget.checked_sub(1).ok_or(Reason::Reconvergence)?;
+        let taken = match transfer(self.program, instruction)? {
+            Some(Transfer::Push(point, target)) => {
+                *stack = self.push(*stack, point, target)?;
+                None
+            }
+            _ if instruction.guard.negated && instruction.guard.predicate.is_true() => None,
+            Some(transfer) => self.destination(transfer, index, *stack)?,
+            None => None,
+        };
+        let next = Place::Code(index + 1, *stack);
+        Ok(match taken {
+            None if self.labels.get(index + 1) == Some(&true) => Some(Terminator::Jump(self.block(next))),
+            None => None,
+            Some(taken) if !is_conditional(instruction) || self.blocks.get(&next) == Some(&taken) => {
+                Some(Terminator::Jump(taken))
+            }
+            Some(taken) => {
+                let placeholder = Builder::new(self.function).bool(true);
+                Some(Terminator::Branch(placeholder, [taken, self.block(next)]))
+            }
+        })
+    }
+
+    /// The block to which the instruction at `index` sends the lanes that run it.
+    fn destination(&mut self, transfer: Transfer, index: usize, stack: Stack) -> Result<Option<Block>, Reason> {
+        Ok(Some(match transfer {
+            Transfer::Push(..) | Transfer::Stay => return Ok(None),
+            Transfer::Jump(target) => self.block(Place::Code(target, stack)),
+            Transfer::Pop(point) => {
+                let mut frames = std::iter::successors(self.top(stack), |frame| self.top(frame.below));
+                match frames.find(|frame| frame.point == point) {
+                    Some(frame) => self.block(Place::Join(frame)),
+                    None if point == Point::Return && self.is_subroutine => self.block(Place::Return),
+                    None => return Err(Reason::Reconvergence),
+                }
+            }
+            Transfer::Call(target) if self.is_wrapper(target) => {
+                let inside = self.push(stack, Point::Return, index + 1)?;
+                let body = self.block(Place::Code(target, inside));
+                self.add(index, Action::Fork(self.depth(stack)), Terminator::Jump(body))
+            }
+            Transfer::Call(target) => {
+                let next = self.block(Place::Code(index + 1, stack));
+                self.add(index, Action::Call(target), Terminator::Jump(next))
+            }
+            Transfer::Indirect => self.dispatch(index, stack)?,
+            Transfer::Exit => self.add(index, Action::Nothing, Terminator::Exit),
+            Transfer::Part => {
+                let next = self.block(Place::Code(index + 1, stack));
+                self.add(index, Action::Nothing, Terminator::Jump(next))
+            }
+        }))
+    }
+
+    fn dispatch(&mut self, index: usize, stack: Stack) -> Result<Block, Reason> {
+        let address = self.program.address(index);
+        let listed = self.program.kernel.code.indirect_branches.iter().find(|branch| branch.offset == address);
+        let mut keys = listed.map(|branch| branch.targets.clone()).unwrap_or_default();
+        keys.sort_unstable();
+        keys.dedup_by_key(|&mut key| self.program.index_of(key));
+        let targets: Option<Vec<usize>> = keys.iter().map(|&key| self.program.index_of(key)).collect();
+        let targets = targets.filter(|targets| !targets.is_empty()).ok_or(Reason::IndirectBranch)?;
+        let targets = targets.into_iter().map(|target| self.block(Place::Code(target, stack))).collect();
+        let placeholder = Builder::new(self.function).i32(0);
+        Ok(self.add(index, Action::Dispatch(index), Terminator::Switch(placeholder, keys, targets)))
+    }
+
+    /// Whether the routine at `start` only wraps a warp operation, so that it is better copied than called.
+    fn is_wrapper(&self, start: usize) -> bool {
+        let body = (start..start + MAX_WRAPPER).map_while(|index| self.program.get(index).ok());
+        let mut synchronises = false;
+        for instruction in body {
+            match transfer(self.program, instruction) {
+                Ok(None) => synchronises |= instruction.opcode == Opcode::WARPSYNC,
+                Ok(Some(Transfer::Pop(Point::Return))) => return synchronises && !is_conditional(instruction),
+                _ => return false,
+            }
+        }
+        false
+    }
+}
+
+/// Whether some lanes may pass over a control instruction.
+fn is_conditional(instruction: &Instruction) -> bool {
+    let is_condition = |kind| matches!(kind, OperandKind::Predicate(_) | OperandKind::Word(Modifier::CC));
+    !instruction.guard.is_always() || instruction.operands.first().is_some_and(|operand| is_condition(operand.kind))
+}

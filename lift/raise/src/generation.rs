@@ -1,0 +1,145 @@
+//! What differs between GPU generations apart from their instructions, as data.
+//!
+//! The slots of constant bank 0 are read off what ptxas emits for kernels of one PTX instruction.
+
+use std::ops::RangeInclusive;
+
+use recubin_ir::{Axis, Scope, Special};
+
+/// A word of constant bank 0, which the driver fills in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    Special(Special),
+    StackPointer,
+    /// The low or the high word of the generic address at which a space appears.
+    Window(Window, Word),
+    /// The default cache policy of global accesses, which has no effect on results.
+    CachePolicy,
+}
+
+/// A space that generic addresses can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Window {
+    Shared,
+    Local,
+    Constant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Word {
+    Low,
+    High,
+}
+
+/// The two ways of encoding and reconverging. They share many mnemonics, some with other operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Condition codes, and a stack of reconvergence points.
+    Maxwell,
+    /// Carries in predicates, and convergence barriers.
+    Volta,
+}
+
+pub struct Generation {
+    sm: RangeInclusive<u32>,
+    pub family: Family,
+    /// Runs of slots by the offset of the first.
+    slots: &'static [(u32, &'static [Slot])],
+    /// Where parameters start in bank 0.
+    pub parameter_base: u32,
+    /// The generic address that a port gives to shared offset 0. Local offset 0 is [`WINDOW_SIZE`] further on.
+    ///
+    /// Code builds and tests such addresses by arithmetic, so it gets constants of the form that it expects, and
+    /// each generic access maps them to the target's own spaces. On sm_5x the upper word must be zero.
+    windows: u64,
+    /// The scope of an atomic operation that names none. On sm_6x `atom.sys` looks like any other.
+    pub atomic_scope: Scope,
+}
+
+/// The size and the alignment of the shared and the local window.
+pub const WINDOW_SIZE: u64 = 1 << 24;
+
+const SIZES: &[Slot] = &[
+    Slot::Special(Special::BlockSize(Axis::X)),
+    Slot::Special(Special::BlockSize(Axis::Y)),
+    Slot::Special(Special::BlockSize(Axis::Z)),
+    Slot::Special(Special::GridSize(Axis::X)),
+    Slot::Special(Special::GridSize(Axis::Y)),
+    Slot::Special(Special::GridSize(Axis::Z)),
+];
+
+const fn window(window: Window) -> [Slot; 2] {
+    [Slot::Window(window, Word::Low), Slot::Window(window, Word::High)]
+}
+
+const MAXWELL_SLOTS: &[(u32, &[Slot])] = &[
+    (0x0, &[Slot::Window(Window::Shared, Word::Low), Slot::Window(Window::Local, Word::Low)]),
+    (0x8, SIZES),
+    (0x20, &[Slot::StackPointer]),
+    (0xd0, &window(Window::Constant)),
+    (0xfc, &[Slot::Special(Special::DynamicSharedSize)]),
+    (0x100, &[Slot::Window(Window::Shared, Word::High), Slot::Window(Window::Local, Word::High)]),
+];
+
+const VOLTA_SLOTS: &[(u32, &[Slot])] = &[
+    (0x0, SIZES),
+    (0x18, &window(Window::Shared)),
+    (0x20, &window(Window::Local)),
+    (0x28, &[Slot::StackPointer, Slot::Special(Special::DynamicSharedSize)]),
+    (0x50, &window(Window::Constant)),
+    (0x10c, &[Slot::Special(Special::Multiprocessors)]),
+    (0x118, &[Slot::CachePolicy; 2]),
+];
+
+/// Outside the address range of any process.
+const HIGH_WINDOWS: u64 = 0x7ffe_0000_fe00_0000;
+
+const GENERATIONS: &[Generation] = &[
+    Generation {
+        sm: 50..=53,
+        family: Family::Maxwell,
+        slots: MAXWELL_SLOTS,
+        parameter_base: 0x140,
+        windows: HIGH_WINDOWS as u32 as u64,
+        atomic_scope: Scope::Device,
+    },
+    Generation {
+        sm: 60..=62,
+        family: Family::Maxwell,
+        slots: MAXWELL_SLOTS,
+        parameter_base: 0x140,
+        windows: HIGH_WINDOWS,
+        atomic_scope: Scope::System,
+    },
+    Generation {
+        sm: 70..=89,
+        family: Family::Volta,
+        slots: VOLTA_SLOTS,
+        parameter_base: 0x160,
+        windows: HIGH_WINDOWS,
+        atomic_scope: Scope::System,
+    },
+];
+
+impl Generation {
+    pub fn of(sm: u32) -> Option<&'static Self> {
+        GENERATIONS.iter().find(|generation| generation.sm.contains(&sm))
+    }
+
+    pub fn instruction_size(&self) -> u32 {
+        match self.family {
+            Family::Maxwell => 8,
+            Family::Volta => 16,
+        }
+    }
+
+    /// What the word at `offset` of bank 0 holds.
+    pub fn slot(&self, offset: u32) -> Option<Slot> {
+        self.slots.iter().find_map(|&(start, slots)| slots.get(offset.checked_sub(start)? as usize / 4)).copied()
+    }
+
+    /// The generic address of the shared or the local window.
+    pub fn window(&self, window: Window) -> u64 {
+        self.windows + if window == Window::Local { WINDOW_SIZE } else { 0 }
+    }
+}

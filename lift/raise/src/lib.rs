@@ -1,0 +1,104 @@
+//! Raises a kernel's machine code to the IR, exactly or not at all.
+//!
+//! The stages, in order: `flow` finds the blocks; `translate` runs `semantics` over them to build SSA; `converge` makes
+//! explicit which lanes run together; `recover` rewrites correct code into better code; `guards` turns predicated
+//! effects into branches.
+
+mod calls;
+mod converge;
+mod flow;
+mod generation;
+mod guards;
+mod program;
+mod recover;
+mod refusal;
+mod semantics;
+mod signature;
+mod state;
+mod translate;
+mod variables;
+
+use recubin_binary::{self as binary, Cubin};
+use recubin_ir::{self as ir, Builder, Function, Op, Space, Symbol, SystemCall, Terminator, Type};
+use recubin_sass::Decoder;
+
+use crate::generation::Generation;
+use crate::program::Program;
+pub use crate::recover::{Recovery, Step, UnknownStep};
+pub use crate::refusal::{Error, Reason, Refusal};
+pub use crate::variables::variables;
+
+/// How to lift.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    pub recovery: Recovery,
+}
+
+/// Whether code for `arch` can be lifted.
+pub fn supports(arch: binary::Arch) -> bool {
+    Generation::of(arch.sm).is_some()
+}
+
+/// Lifts the kernels of one cubin.
+pub struct Lifter<'a> {
+    cubin: &'a Cubin,
+    generation: &'static Generation,
+    decoder: Decoder,
+    variables: Vec<ir::Variable>,
+    options: Options,
+}
+
+impl<'a> Lifter<'a> {
+    pub fn new(cubin: &'a Cubin, options: Options) -> Result<Self, Error> {
+        let unsupported = || Error::Architecture(cubin.arch);
+        let generation = Generation::of(cubin.arch.sm).ok_or_else(unsupported)?;
+        let decoder = Decoder::new(cubin.arch.sm).map_err(|_| unsupported())?;
+        if cubin.relocatable {
+            return Err(Error::Relocatable);
+        }
+        Ok(Self { cubin, generation, decoder, variables: variables(cubin)?, options })
+    }
+
+    /// The module's variables, which [`Symbol::Variable`] counts.
+    pub fn variables(&self) -> &[ir::Variable] {
+        &self.variables
+    }
+
+    /// Lifts one of the cubin's kernels.
+    pub fn kernel(&self, source: &binary::Kernel) -> Result<ir::Kernel, Refusal> {
+        let program = Program::new(self.cubin, self.generation, source, self.decoder.decode(&source.code.bytes))?;
+        let mut kernel = translate::kernel(&program)?;
+        converge::make_explicit(&mut kernel);
+        self.options.recovery.run(&mut kernel);
+        for function in kernel.functions_mut() {
+            let unknown = |&value: &ir::Value| match function[value].op {
+                Op::Unknown(address) => Some(address),
+                _ => None,
+            };
+            if let Some(address) = function.live_values().iter().find_map(unknown) {
+                return Err(program.refuse_at(address, Reason::UnknownResult));
+            }
+            guards::to_branches(function);
+            if cfg!(debug_assertions) {
+                ir::verify(function).map_err(|error| Reason::Bug(error.to_string()))?;
+            }
+        }
+        Ok(kernel)
+    }
+}
+
+/// A kernel that the host cannot tell from `source`, but that prints its name and traps.
+pub fn stub(source: &binary::Kernel) -> ir::Kernel {
+    let mut kernel = signature::empty_kernel(source);
+    let message = format!("recubin: kernel {} could not be ported\n\0", source.name.replace('%', "%%"));
+    kernel.tables.push(message.into_bytes());
+    let mut b = Builder::new(&mut kernel.body);
+    let always = b.bool(true);
+    let table = b.make(Op::Address(Symbol::Table(0)), Type::Ptr(Space::Global), &[]);
+    let format = b.make(Op::ToGeneric, Type::Ptr(Space::Generic), &[table]);
+    let print = b.add_effect(Op::System(SystemCall::Print), always, &[format, format], 0);
+    let trap = b.add_effect(Op::Trap, always, &[], 0);
+    b[Function::ENTRY].effects = vec![print, trap];
+    b.terminate(Function::ENTRY, Terminator::Exit);
+    kernel
+}

@@ -1,0 +1,76 @@
+//! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
+
+use std::fmt;
+use std::str::FromStr;
+
+use recubin_ir::{Builder, Kernel};
+
+use crate::calls;
+
+/// One step of recovery.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Chains of 16-bit products become multiplications.
+    Multiplies,
+    /// Words and carries become 64-bit operations.
+    Wide,
+    /// Addresses become pointers with offsets, and floats stay floats.
+    Types,
+}
+
+impl Step {
+    /// In the order in which they run.
+    pub const ALL: [Self; 3] = [Self::Multiplies, Self::Wide, Self::Types];
+
+    fn run(self, kernel: &mut Kernel) {
+        kernel.functions_mut().for_each(|function| _ = function.rewrite(Builder::NO_RULES));
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Which steps to run. The default is all, and the text form lists those to skip: `wide,types` or `all`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    skipped: [bool; Step::ALL.len()],
+}
+
+impl Recovery {
+    /// No step at all.
+    pub const NONE: Self = Self { skipped: [true; Step::ALL.len()] };
+
+    /// The same steps but one.
+    #[must_use]
+    pub fn without(mut self, step: Step) -> Self {
+        self.skipped[step as usize] = true;
+        self
+    }
+
+    pub(crate) fn run(self, kernel: &mut Kernel) {
+        Step::ALL.into_iter().filter(|&step| !self.skipped[step as usize]).for_each(|step| step.run(kernel));
+        calls::prune(kernel);
+    }
+}
+
+/// A name that no step has.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0:?} is no step of recovery; the steps are {steps} and all", steps = Step::ALL.map(|step| step.to_string()).join(", "))]
+pub struct UnknownStep(String);
+
+impl FromStr for Recovery {
+    type Err = UnknownStep;
+
+    fn from_str(skipped: &str) -> Result<Self, UnknownStep> {
+        skipped.split(',').map(str::trim).filter(|name| !name.is_empty()).try_fold(Self::default(), |steps, name| {
+            match Step::ALL.into_iter().find(|step| step.to_string().eq_ignore_ascii_case(name)) {
+                Some(step) => Ok(steps.without(step)),
+                None if name.eq_ignore_ascii_case("all") => Ok(Self::NONE),
+                None => Err(UnknownStep(name.to_owned())),
+            }
+        })
+    }
+}

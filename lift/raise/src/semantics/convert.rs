@@ -1,0 +1,138 @@
+//! Conversions between numeric types. Maxwell names both types; Volta leaves out `F32` and `S32`.
+
+use recubin_ir::{Builder, FloatMode, Op, Outcomes, Rounding, Sign, Type, Value};
+use recubin_sass::Modifier;
+
+use super::operands::INTEGER_TYPES;
+use super::{Machine, Result, float, half};
+use crate::generation::Family;
+
+const FLOAT_TYPES: &[(Modifier, Type)] =
+    &[(Modifier::F16, Type::F16), (Modifier::F32, Type::F32), (Modifier::F64, Type::F64)];
+
+const INTEGER_ROUNDINGS: &[(Modifier, Rounding)] = &[
+    (Modifier::ROUND, Rounding::Nearest),
+    (Modifier::TRUNC, Rounding::Zero),
+    (Modifier::FLOOR, Rounding::Down),
+    (Modifier::CEIL, Rounding::Up),
+];
+
+fn float_type(m: &mut Machine<'_>) -> Type {
+    m.choose(FLOAT_TYPES).unwrap_or(Type::F32)
+}
+
+fn integer_type(m: &mut Machine<'_>) -> (Sign, u32) {
+    m.choose(INTEGER_TYPES).unwrap_or((Sign::Signed, 32))
+}
+
+/// `x`, a number of sign `from`, clamped to the range of an integer of `sign` and `width`.
+fn clamp(b: &mut Builder<'_>, from: Sign, mut x: Value, (sign, width): (Sign, u32)) -> Value {
+    let (lowest, highest) = match sign {
+        Sign::Signed => (u32::MAX << (width - 1), !(u32::MAX << (width - 1))),
+        Sign::Unsigned => (0, u32::MAX >> (32 - width)),
+    };
+    if from == Sign::Signed && (sign, width) != (from, 32) {
+        let lowest = b.i32(lowest);
+        x = b.apply(Op::Max(from), &[x, lowest]);
+    }
+    if width < 32 || (from, sign) == (Sign::Unsigned, Sign::Signed) {
+        let highest = b.i32(highest);
+        x = b.apply(Op::Min(from), &[x, highest]);
+    }
+    x
+}
+
+/// `F2F`. Between equal types it rounds to an integer, or only applies its other modifiers.
+pub fn float_to_float(m: &mut Machine<'_>) -> Result {
+    let (to, from) = (m.expect(FLOAT_TYPES)?, m.expect(FLOAT_TYPES)?);
+    let (destination, a) = (m.destination()?, m.float(from)?);
+    let result = if to == from {
+        m.ignore(&[Modifier::PASS]);
+        let [a] = float::flushed(m, [a]);
+        m.choose(INTEGER_ROUNDINGS).map_or(a, |rounding| m.apply(Op::Round(rounding), &[a]))
+    } else {
+        let mode = m.float_mode();
+        m.make(Op::FConvert(mode), to, &[a])
+    };
+    let result = float::saturated(m, result);
+    m.write(destination, result)
+}
+
+/// `FRND`.
+pub fn round(m: &mut Machine<'_>) -> Result {
+    let (ty, rounding) = (float_type(m), m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest));
+    let (destination, a) = (m.destination()?, m.float(ty)?);
+    let operands = float::flushed(m, [a]);
+    let result = m.apply(Op::Round(rounding), &operands);
+    m.write(destination, result)
+}
+
+/// `F2FP.PACK_AB d, upper, lower`.
+pub fn pack_halves(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::F16, Modifier::F32]);
+    m.expect(&[(Modifier::PACK_AB, ())])?;
+    let (mode, destination, upper, lower) =
+        (m.float_mode(), m.destination()?, m.float(Type::F32)?, m.float(Type::F32)?);
+    let lanes = [lower, upper].map(|value| m.make(Op::FConvert(mode), Type::F16, &[value]));
+    let result = half::join_lanes(m, lanes);
+    m.write(destination, result)
+}
+
+/// `F2I`, which saturates.
+pub fn float_to_integer(m: &mut Machine<'_>) -> Result {
+    let ((sign, width), from) = (integer_type(m), float_type(m));
+    let rounding = m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest);
+    let mode = FloatMode { rounding, flush: m.has(Modifier::FTZ) && from == Type::F32 };
+    let (destination, mut a) = (m.destination()?, m.float(from)?);
+    if from == Type::F16 {
+        a = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[a]);
+    }
+    let ty = if width == 64 { Type::I64 } else { Type::I32 };
+    let mut result = m.make(Op::ToInteger(sign, mode), ty, &[a]);
+    if width < 32 {
+        result = clamp(m, sign, result, (sign, width));
+    }
+
+    // NaN gives zero or the sign bit alone. Maxwell goes by the types, as PTX does, and Volta by `.NTZ`.
+    let zero_by_type = from != Type::F64 && width < 64;
+    let zero = if m.program.generation.family == Family::Volta { m.has(Modifier::NTZ) } else { zero_by_type };
+    if zero != zero_by_type || (!zero && width < 32) {
+        let sign_bit = if sign == Sign::Signed { u64::MAX << (width - 1) } else { 1 << (width - 1) };
+        let is_nan = m.make(Op::FCompare(Outcomes::UNORDERED), Type::Bool, &[a, a]);
+        let for_nan = m.int(ty, if zero { 0 } else { sign_bit });
+        result = m.select(is_nan, for_nan, result);
+    }
+    m.write(destination, result)
+}
+
+/// The next operand as an integer of `sign` and `width` with its `|x|` and `-` applied, and the sign that it then has.
+fn integer_source(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<(Value, Sign)> {
+    let mut operand = m.operand()?;
+    let (absolute, negate) = (std::mem::take(&mut operand.absolute), std::mem::take(&mut operand.negate));
+    let mut value = if width == 64 { m.integer_of(operand, Type::I64)? } else { m.part_of(operand, sign, width)? };
+    m.require(sign == Sign::Signed || width < 32 || !negate)?;
+    if absolute && sign == Sign::Signed {
+        value = m.apply(Op::Abs, &[value]);
+    }
+    Ok(if negate { (m.neg(value), Sign::Signed) } else { (value, sign) })
+}
+
+/// `I2F`. The most negative number stays negative under `|x|`, as it does in PTX's `abs`.
+pub fn integer_to_float(m: &mut Machine<'_>) -> Result {
+    let (to, from, mode) = (float_type(m), integer_type(m), m.float_mode());
+    let (destination, (a, sign)) = (m.destination()?, integer_source(m, from)?);
+    let result = m.make(Op::FromInteger(sign, mode.rounding), to, &[a]);
+    m.write(destination, result)
+}
+
+/// `I2I`.
+pub fn integer_to_integer(m: &mut Machine<'_>) -> Result {
+    let (to, from) = (m.expect(INTEGER_TYPES)?, m.expect(INTEGER_TYPES)?);
+    m.require(to.1 <= 32 && from.1 <= 32)?;
+    let ((destination, sets_flags), (a, sign)) = (m.destination_and_flags()?, integer_source(m, from)?);
+    let result = if m.has(Modifier::SAT) { clamp(m, sign, a, to) } else { m.field(to.0, a, 0, to.1) };
+    if sets_flags {
+        m.set_flags(result, false);
+    }
+    m.write(destination, result)
+}

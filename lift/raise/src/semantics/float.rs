@@ -1,0 +1,133 @@
+//! Arithmetic in single and double precision.
+
+use std::f32::consts::TAU;
+
+use recubin_ir::{Approximation, FloatMode, Op, Rounding, Type, Value};
+use recubin_sass::Modifier;
+
+use super::operands::Destination;
+use super::{Machine, Result};
+use crate::generation::Family;
+
+/// `operands`, flushed if the instruction says `.FTZ`.
+pub fn flushed<const N: usize>(m: &mut Machine<'_>, operands: [Value; N]) -> [Value; N] {
+    let flush = m.has(Modifier::FTZ);
+    operands.map(|value| if flush && m.ty(value) == Type::F32 { m.apply(Op::Flush, &[value]) } else { value })
+}
+
+/// `value`, clamped if the instruction says `.SAT`.
+pub fn saturated(m: &mut Machine<'_>, value: Value) -> Value {
+    if m.has(Modifier::SAT) { m.apply(Op::Saturate, &[value]) } else { value }
+}
+
+fn finish(m: &mut Machine<'_>, destination: Destination, op: fn(FloatMode) -> Op, operands: &[Value]) -> Result {
+    let mode = m.float_mode();
+    let result = m.apply(op(mode), operands);
+    let result = saturated(m, result);
+    m.write(destination, result)
+}
+
+pub fn add(m: &mut Machine<'_>, ty: Type) -> Result {
+    let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
+    finish(m, destination, Op::FAdd, &operands)
+}
+
+pub fn multiply(m: &mut Machine<'_>, ty: Type) -> Result {
+    let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
+    finish(m, destination, Op::FMul, &operands)
+}
+
+pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
+    let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?, m.float(ty)?]);
+    finish(m, destination, Op::Fma, &operands)
+}
+
+/// `d, a, b, P`: the minimum where `P` holds, else the maximum.
+pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
+    let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
+    let operands = flushed(m, operands);
+    let result = extreme(m, operands)?;
+    m.write(destination, result)
+}
+
+/// The minimum of `operands` where the next operand holds, else their maximum.
+pub fn extreme(m: &mut Machine<'_>, operands: [Value; 2]) -> Result<Value> {
+    let (minimum, min, max) = (m.predicate()?, m.apply(Op::FMin, &operands), m.apply(Op::FMax, &operands));
+    Ok(m.select(minimum, min, max))
+}
+
+/// `FSEL` moves bits as they are, so it also serves for the halves of a double.
+pub fn select(m: &mut Machine<'_>) -> Result {
+    let (destination, operands, condition) =
+        (m.destination()?, [m.float(Type::F32)?, m.float(Type::F32)?], m.predicate()?);
+    let [a, b] = flushed(m, operands).map(|value| m.bitcast(value, Type::I32));
+    let result = m.select(condition, a, b);
+    m.write(destination, result)
+}
+
+/// `FCHK P, a, b` asks whether `a / b` needs ptxas's full routine. That routine is right for all operands, so "yes"
+/// is always a true answer.
+pub fn check_division(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::DIVIDE]);
+    let (destination, ..) = (m.predicate_destination()?, m.float(Type::F32)?, m.float(Type::F32)?);
+    m.write_predicate(destination, |m| m.bool(true));
+    Ok(())
+}
+
+/// `RRO` puts an operand into the private format that only `MUFU` reads. Here `MUFU` reads plain floats.
+pub fn reduce_range(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::SINCOS, Modifier::EX2]);
+    let (destination, a) = (m.destination()?, m.float(Type::F32)?);
+    m.write(destination, a)
+}
+
+/// `MUFU`.
+pub fn approximate(m: &mut Machine<'_>) -> Result {
+    use Approximation::*;
+    let destination = m.destination()?;
+    if let Some(function) = m.choose(&[(Modifier::RCP64H, Reciprocal), (Modifier::RSQ64H, ReciprocalSqrt)]) {
+        let operand = m.operand()?;
+        let a = m.signed_float(operand, |m, operand| {
+            if let recubin_sass::OperandKind::Float(number) = operand.kind {
+                return Ok(m.int(Type::F64, number.value().to_bits()));
+            }
+            let (zero, upper) = (m.i32(0), m.integer_of(operand, Type::I32)?);
+            let bits = m.pack(zero, upper);
+            Ok(m.bitcast(bits, Type::F64))
+        })?;
+        let result = m.apply(Op::Approximate(function), &[a]);
+        let bits = m.bitcast(result, Type::I64);
+        let upper = m.high(bits);
+        return m.write(destination, upper);
+    }
+    let function = m.expect(&[
+        (Modifier::RCP, Reciprocal),
+        (Modifier::RSQ, ReciprocalSqrt),
+        (Modifier::SQRT, Sqrt),
+        (Modifier::EX2, Exp2),
+        (Modifier::LG2, Log2),
+        (Modifier::SIN, Sin),
+        (Modifier::COS, Cos),
+        (Modifier::TANH, Tanh),
+    ])?;
+    let mut a = m.float(Type::F32)?;
+    if matches!(function, Sin | Cos) && m.program.generation.family == Family::Volta {
+        a = radians(m, a);
+    }
+    let result = m.apply(Op::Approximate(function), &[a]);
+    let result = saturated(m, result);
+    m.write(destination, result)
+}
+
+/// The angle that is `turns`. From sm_70 on, ptxas makes turns from radians with one multiplication, which is undone.
+fn radians(m: &mut Machine<'_>, turns: Value) -> Value {
+    let per_radian = m.f32(TAU.recip());
+    let scaling = Op::FMul(FloatMode { rounding: Rounding::Zero, flush: false });
+    match m.matches(turns, scaling) {
+        Some([radians, factor]) if factor == per_radian => radians,
+        _ => {
+            let per_turn = m.f32(TAU);
+            m.apply(Op::FMul(FloatMode::IEEE), &[turns, per_turn])
+        }
+    }
+}

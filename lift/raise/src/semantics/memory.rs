@@ -1,0 +1,318 @@
+//! Loads, stores, atomic operations and fences.
+
+use recubin_ir::{Access, AtomicOp, Comparison, Fence, GroupOp, Op, Scope, Sign, Space, Symbol, Type, Value};
+use recubin_sass::{AddressWidth, Modifier, Opcode, OperandKind, Register};
+use smallvec::SmallVec;
+
+use super::operands::Destination;
+use super::{Machine, Result};
+use crate::generation::{Family, WINDOW_SIZE, Window};
+use crate::state::Input;
+
+/// Modifiers that say only how long to cache, or how much to fetch ahead.
+const CACHE_HINTS: &[Modifier] = &[
+    Modifier::CA,
+    Modifier::CS,
+    Modifier::LU,
+    Modifier::WB,
+    Modifier::EF,
+    Modifier::EN,
+    Modifier::EL,
+    Modifier::EU,
+    Modifier::NA,
+    Modifier::U,
+    Modifier::LTC64B,
+    Modifier::LTC128B,
+    Modifier::LTC256B,
+];
+
+const SCOPES: &[(Modifier, Scope)] = &[
+    (Modifier::CTA, Scope::Block),
+    (Modifier::SM, Scope::Block),
+    (Modifier::GL, Scope::Device),
+    (Modifier::GPU, Scope::Device),
+    (Modifier::SYS, Scope::System),
+];
+
+/// How much an access moves: one narrow value, or some words.
+#[derive(Clone, Copy)]
+pub struct Shape {
+    pub element: Type,
+    pub count: u8,
+    pub sign: Sign,
+}
+
+impl Shape {
+    pub fn of(m: &mut Machine<'_>) -> Self {
+        use {Sign::*, Type::*};
+        let shape = m.choose(&[
+            (Modifier::U8, (I8, 1, Unsigned)),
+            (Modifier::S8, (I8, 1, Signed)),
+            (Modifier::U16, (I16, 1, Unsigned)),
+            (Modifier::S16, (I16, 1, Signed)),
+            (Modifier::_32, (I32, 1, Unsigned)),
+            (Modifier::_64, (I32, 2, Unsigned)),
+            (Modifier::_128, (I32, 4, Unsigned)),
+        ]);
+        let (element, count, sign) = shape.unwrap_or((I32, 1, Unsigned));
+        Self { element, count, sign }
+    }
+
+    pub fn load(self, m: &mut Machine<'_>, destination: Destination, pointer: Value, access: Access) -> Result {
+        let load = m.effect(Op::Load { element: self.element, count: self.count, access }, &[pointer]);
+        for index in 0..self.count {
+            let element = m.result(load, index.into(), self.element);
+            let word = m.resize(self.sign, element, Type::I32);
+            m.write_word(destination, index, word);
+        }
+        Ok(())
+    }
+}
+
+impl Machine<'_> {
+    /// `start + index + offset`, where the sum of the last two wraps at 32 bits and is small.
+    pub(super) fn indexed(&mut self, start: Value, index: Value, offset: i32) -> Value {
+        let index = self.resize(Sign::Signed, index, Type::I64);
+        let pointer = self.offset(start, index);
+        self.offset_imm(pointer, offset.into())
+    }
+
+    fn window_start(&mut self, window: Window) -> Result<Value> {
+        match window {
+            Window::Local => self.input(Input::Stack),
+            _ => Ok(self.make(Op::Address(Symbol::Shared), Type::Ptr(Space::Shared), &[])),
+        }
+    }
+
+    /// Whether the generic `address` lies in `window`.
+    fn is_in(&mut self, address: Value, window: Window) -> Value {
+        if !self.program.windows.contains(&window) {
+            return self.bool(false);
+        }
+        let (start, page) = (self.program.generation.window(window), self.and_imm(address, !(WINDOW_SIZE - 1)));
+        self.compare_imm(Comparison::EQ, page, start)
+    }
+
+    /// The pointer for the generic `address`. The windows are constants of the port, mapped here to the real spaces.
+    fn generic(&mut self, address: Value) -> Result<Value> {
+        let mut pointer = self.bitcast(address, Type::Ptr(Space::Generic));
+        for &window in &self.program.windows {
+            let (start, offset) = (self.window_start(window)?, self.and_imm(address, WINDOW_SIZE - 1));
+            let inside = self.offset(start, offset);
+            let (mapped, is_in) =
+                (self.make(Op::ToGeneric, Type::Ptr(Space::Generic), &[inside]), self.is_in(address, window));
+            pointer = self.select(is_in, mapped, pointer);
+        }
+        Ok(pointer)
+    }
+
+    /// The next operand as a 64-bit address.
+    fn wide_address(&mut self) -> Result<Value> {
+        let OperandKind::Memory(address) = self.bare_operand()? else { return Err(self.unsupported()) };
+        let extended = self.has(Modifier::E);
+        self.require(extended && address.scale == 1)?;
+        let mut sum = if address.width == AddressWidth::U32 {
+            let word = self.register_value(address.base, 0);
+            self.unsigned(word, Type::I64)
+        } else {
+            self.pair_of(OperandKind::Register(address.base))?
+        };
+        if let Some(uniform) = address.uniform {
+            let uniform = self.pair_of(OperandKind::Register(uniform))?;
+            sum = self.add(uniform, sum);
+        }
+        Ok(self.add_imm(sum, i64::from(address.offset) as u64))
+    }
+
+    /// The next operand as a pointer into `window`.
+    fn window_pointer(&mut self, window: Window) -> Result<Value> {
+        let OperandKind::Memory(address) = self.bare_operand()? else { return Err(self.unsupported()) };
+        let base = self.register_value(address.base, 0);
+        let scaled = self.shl_imm(base, address.scale.trailing_zeros());
+        let uniform = self.register_value(address.uniform.unwrap_or(Register::URZ), 0);
+        let (start, index) = (self.window_start(window)?, self.add(scaled, uniform));
+        Ok(self.indexed(start, index, address.offset))
+    }
+
+    /// The next operand as a pointer into the space that the opcode names.
+    fn pointer(&mut self) -> Result<Value> {
+        match self.opcode {
+            Opcode::LDS | Opcode::STS | Opcode::ATOMS => self.window_pointer(Window::Shared),
+            Opcode::LDL | Opcode::STL => self.window_pointer(Window::Local),
+            Opcode::LD | Opcode::ST | Opcode::ATOM => self.wide_address().and_then(|address| self.generic(address)),
+            _ => self.wide_address().map(|address| self.bitcast(address, Type::Ptr(Space::Global))),
+        }
+    }
+
+    /// Notes that the next access may depend on an earlier one of another lane.
+    fn lockstep(&mut self, pointer: Value, access: Access) {
+        let may_be_shared = match self.ty(pointer) {
+            Type::Ptr(Space::Generic) => self.program.windows.contains(&Window::Shared),
+            ty => ty == Type::Ptr(Space::Shared),
+        };
+        if may_be_shared || access == Access::Volatile {
+            self.on_group(Op::Group(GroupOp::Lockstep), &[]);
+        }
+    }
+}
+
+/// Whether the generic `address` is outside every window.
+pub fn is_global(m: &mut Machine<'_>, address: Value) -> Value {
+    let [shared, local] = [Window::Shared, Window::Local].map(|window| m.is_in(address, window));
+    let windowed = m.or(shared, local);
+    m.not(windowed)
+}
+
+/// What the cache and ordering modifiers come to. An access that bypasses L1 or has any scope becomes volatile, which
+/// is relaxed at the widest scope.
+fn access(m: &mut Machine<'_>) -> Access {
+    m.ignore(CACHE_HINTS);
+    // A scope says nothing without `.STRONG`.
+    m.choose(SCOPES);
+    // Maxwell's generic accesses end in a hint on whether the address is global.
+    if m.program.generation.family == Family::Maxwell && m.next_is_predicate() {
+        m.operands = &m.operands[1..];
+    }
+    let access = m.choose(&[
+        (Modifier::CI, Access::ReadOnly),
+        (Modifier::CONSTANT, Access::ReadOnly),
+        (Modifier::CG, Access::Volatile),
+        (Modifier::CV, Access::Volatile),
+        (Modifier::WT, Access::Volatile),
+        (Modifier::STRONG, Access::Volatile),
+        (Modifier::MMIO, Access::Volatile),
+    ]);
+    access.unwrap_or(Access::Plain)
+}
+
+pub fn load(m: &mut Machine<'_>) -> Result {
+    let (shape, destination, pointer, access) = (Shape::of(m), m.destination()?, m.pointer()?, access(m));
+    m.lockstep(pointer, access);
+    shape.load(m, destination, pointer, access)
+}
+
+pub fn store(m: &mut Machine<'_>) -> Result {
+    let (shape, pointer, source, access) = (Shape::of(m), m.pointer()?, m.bare_operand()?, access(m));
+    m.require(access != Access::ReadOnly)?;
+    let mut args = SmallVec::<[Value; 5]>::from_slice(&[pointer]);
+    for index in 0..shape.count {
+        let word = m.word_of(source, index)?;
+        args.push(m.unsigned(word, shape.element));
+    }
+    m.lockstep(pointer, access);
+    m.effect(Op::Store(access), &args);
+    Ok(())
+}
+
+/// The operation of an atomic instruction or of `REDUX`.
+pub fn atomic_op(m: &mut Machine<'_>, sign: Sign) -> Option<AtomicOp> {
+    m.choose(&[
+        (Modifier::ADD, AtomicOp::Add),
+        (Modifier::SUM, AtomicOp::Add),
+        (Modifier::MIN, AtomicOp::Min(sign)),
+        (Modifier::MAX, AtomicOp::Max(sign)),
+        (Modifier::INC, AtomicOp::Increment),
+        (Modifier::DEC, AtomicOp::Decrement),
+        (Modifier::AND, AtomicOp::And),
+        (Modifier::OR, AtomicOp::Or),
+        (Modifier::XOR, AtomicOp::Xor),
+        (Modifier::EXCH, AtomicOp::Exchange),
+        (Modifier::CAS, AtomicOp::CompareExchange),
+        (Modifier::CAST, AtomicOp::CompareExchange),
+    ])
+}
+
+/// `ATOM [P,] d, [address], a [, b]` and `RED [address], a`.
+pub fn atomic(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::STRONG, Modifier::FTZ, Modifier::RN]);
+    m.ignore(CACHE_HINTS);
+    let ty = m.choose(&[
+        (Modifier::_32, (Type::I32, Sign::Unsigned)),
+        (Modifier::S32, (Type::I32, Sign::Signed)),
+        (Modifier::_64, (Type::I64, Sign::Unsigned)),
+        (Modifier::U64, (Type::I64, Sign::Unsigned)),
+        (Modifier::S64, (Type::I64, Sign::Signed)),
+        (Modifier::F32, (Type::F32, Sign::Signed)),
+        (Modifier::F64, (Type::F64, Sign::Signed)),
+    ]);
+    let (ty, sign) = ty.unwrap_or((Type::I32, Sign::Unsigned));
+    // `.CAST.SPIN` tells whether it stored, and `.POPC.INC` adds one for each lane.
+    let (tells_success, counts) = (m.has(Modifier::SPIN), m.has(Modifier::POPC));
+    let op = atomic_op(m, sign).ok_or_else(|| m.unsupported())?;
+    m.require(ty.is_integer() || op == AtomicOp::Add)?;
+    let default_scope = if m.opcode == Opcode::ATOMS { Scope::Block } else { m.program.generation.atomic_scope };
+    let scope = m.choose(SCOPES).unwrap_or(default_scope);
+
+    let done = m.optional_predicate_destination()?;
+    let destination = if m.opcode == Opcode::RED { None } else { Some(m.destination()?) };
+    let (mut guard, pointer);
+    guard = m.guard();
+    if done.0.is_some() {
+        // The predicate is false for an address that is not global, and then the code does the work another way.
+        let address = m.wide_address()?;
+        let is_global = is_global(m, address);
+        (guard, pointer) = (m.and(guard, is_global), m.bitcast(address, Type::Ptr(Space::Global)));
+        m.require(!m.is_guarded())?;
+    } else {
+        pointer = m.pointer()?;
+    }
+    let mut args = SmallVec::<[Value; 3]>::from_slice(&[pointer]);
+    if counts {
+        args.push(m.i32(1));
+    }
+    while args.len() < if op == AtomicOp::CompareExchange { 3 } else { 2 } {
+        let operand = m.operand()?;
+        let bits = m.integer_of(operand, if ty.bits() == 64 { Type::I64 } else { Type::I32 })?;
+        args.push(m.bitcast(bits, ty));
+    }
+    m.lockstep(pointer, Access::Plain);
+    let effect = m.effect_if(guard, Op::Atomic(if counts { AtomicOp::Add } else { op }, scope), &args);
+    m.write_predicate(done, |_| guard);
+    let mut result = m.result(effect, 0, ty);
+    if tells_success {
+        let stored = m.compare(Comparison::EQ, result, args[1]);
+        result = m.unsigned(stored, Type::I32);
+    }
+    destination.map_or(Ok(()), |destination| m.write(destination, result))
+}
+
+/// `QSPC P, RZ, [address]`: whether a generic address is in a space.
+pub fn query_space(m: &mut Machine<'_>) -> Result {
+    let window =
+        m.expect(&[(Modifier::G, None), (Modifier::S, Some(Window::Shared)), (Modifier::L, Some(Window::Local))])?;
+    let (destination, offset, address) = (m.predicate_destination()?, m.bare_operand()?, m.wide_address()?);
+    m.require(offset == OperandKind::Register(Register::RZ))?;
+    m.write_predicate(destination, |m| match window {
+        Some(window) => m.is_in(address, window),
+        None => is_global(m, address),
+    });
+    Ok(())
+}
+
+/// `MEMBAR`. Code from before `__syncwarp` also uses it to order the accesses of one warp's lanes.
+pub fn fence(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::SC, Modifier::IVALLD, Modifier::IVALLT]);
+    let kind = if m.has(Modifier::ALL) { Fence::AcquireRelease } else { Fence::Sequential };
+    let scope = m.expect(SCOPES)?;
+    match m.last_effect() {
+        // Maxwell's `bar.sync` is a barrier and a fence, and the target's includes that.
+        Some(Op::Barrier { .. }) if scope == Scope::Block => {}
+        _ => {
+            m.on_group(Op::Group(GroupOp::Meet), &[]);
+            m.effect(Op::Fence(kind, scope), &[]);
+        }
+    }
+    Ok(())
+}
+
+/// `CCTL.IVALL` drops the L1 cache, which is how a load or a fence acquires. Prefetches are dropped.
+pub fn cache_control(m: &mut Machine<'_>) -> Result {
+    if m.choose(&[(Modifier::PF1, ()), (Modifier::PF2, ())]).is_some() {
+        return m.wide_address().map(drop);
+    }
+    m.expect(&[(Modifier::IVALL, ())])?;
+    if !matches!(m.last_effect(), Some(Op::Fence(_, Scope::Device | Scope::System))) {
+        m.effect(Op::Fence(Fence::AcquireRelease, Scope::System), &[]);
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! What each instruction means, as IR.
+//!
+//! A meaning is a function on the [`Machine`]. It takes the operands from left to right and asks for the modifiers
+//! that it understands. Whatever it leaves over refuses the kernel, so nothing is ever ignored by accident.
+
+mod add;
+mod bits;
+mod compare;
+mod constant;
+mod control;
+mod convert;
+mod float;
+mod half;
+mod machine;
+mod memory;
+mod multiply;
+mod operands;
+mod video;
+mod warp;
+
+use recubin_ir::{Type, Value};
+use recubin_sass::{Instruction, Opcode};
+
+pub use self::constant::Tables;
+pub use self::machine::Machine;
+use crate::generation::Family;
+use crate::{Reason, flow};
+
+type Result<T = ()> = std::result::Result<T, Reason>;
+
+impl<'a> Machine<'a> {
+    /// Runs one instruction. For a transfer of control it gives the condition under which that happens.
+    pub fn execute(&mut self, index: usize, instruction: &'a Instruction) -> Result<Option<Value>> {
+        if !self.begin(index, instruction) {
+            return Ok(None);
+        }
+        let condition = match flow::transfer(self.program, instruction)? {
+            Some(transfer) => Some(control::transfer(self, transfer)?),
+            None => compute(self, instruction.opcode).map(|()| None)?,
+        };
+        self.end()?;
+        Ok(condition)
+    }
+
+    /// Where the indirect branch `instruction` goes.
+    pub fn branch_address(&mut self, index: usize, instruction: &'a Instruction) -> Result<Value> {
+        self.begin(index, instruction);
+        control::branch_address(self)
+    }
+}
+
+fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
+    use Opcode as O;
+    use Type::{F32, F64};
+    let maxwell = m.program.generation.family == Family::Maxwell;
+    match opcode {
+        O::MOV | O::MOV32I | O::UMOV | O::R2UR => bits::mov(m),
+        O::SEL | O::USEL => bits::select(m),
+        O::LOP | O::LOP32I => bits::lop(m),
+        O::LOP3 | O::ULOP3 => bits::lop3(m),
+        O::PLOP3 | O::UPLOP3 => bits::plop3(m),
+        O::SHL => bits::shift_left(m),
+        O::SHR => bits::shift_right(m),
+        O::SHF | O::USHF => bits::funnel_shift(m),
+        O::BFE => bits::extract(m),
+        O::BFI => bits::insert(m),
+        O::BMSK | O::UBMSK => bits::mask(m),
+        O::SGXT | O::USGXT => bits::extend(m),
+        O::PRMT | O::UPRMT => bits::permute(m),
+        O::POPC | O::UPOPC => bits::population(m),
+        O::FLO | O::UFLO => bits::find_leading(m),
+        O::BREV | O::UBREV => bits::reverse(m),
+        O::P2R | O::UP2UR => bits::predicates_to_register(m),
+        O::R2P | O::UR2UP => bits::register_to_predicates(m),
+
+        O::IADD | O::IADD32I if maxwell => add::with_flags(m, 2),
+        O::IADD3 if maxwell => add::with_flags(m, 3),
+        O::IADD3 | O::UIADD3 => add::with_predicates(m),
+        O::ISCADD | O::ISCADD32I | O::LEA | O::ULEA => add::scaled(m),
+        O::IABS => add::absolute(m),
+        O::IMNMX => add::min_max(m),
+        O::XMAD => multiply::xmad(m),
+        O::IMAD | O::UIMAD if !maxwell => multiply::imad(m),
+        O::IDP => multiply::dot(m),
+        O::VMNMX => video::min_max(m),
+        O::VABSDIFF => video::difference(m),
+        O::VABSDIFF4 => video::byte_differences(m),
+
+        O::ISETP | O::UISETP => compare::set_predicates(m, compare::integers),
+        O::FSETP => compare::set_predicates(m, |m| compare::floats(m, F32)),
+        O::DSETP => compare::double_predicates(m),
+        O::PSETP => compare::set_predicates(m, compare::predicates),
+        O::CSETP => compare::set_predicates(m, compare::flags),
+        O::ISET => compare::set_register(m, compare::integers),
+        O::FSET => compare::set_register(m, |m| compare::floats(m, F32)),
+        O::DSET => compare::set_register(m, |m| compare::floats(m, F64)),
+        O::PSET => compare::set_register(m, compare::predicates),
+        O::CSET => compare::set_register(m, compare::flags),
+        O::ICMP => compare::select_by_integer(m),
+        O::FCMP => compare::select_by_float(m),
+
+        O::FADD | O::FADD32I => float::add(m, F32),
+        O::FMUL | O::FMUL32I => float::multiply(m, F32),
+        O::FFMA | O::FFMA32I => float::fma(m, F32),
+        O::FMNMX => float::min_max(m, F32),
+        O::DADD => float::add(m, F64),
+        O::DMUL => float::multiply(m, F64),
+        O::DFMA => float::fma(m, F64),
+        O::DMNMX => float::min_max(m, F64),
+        O::FSEL => float::select(m),
+        O::FCHK => float::check_division(m),
+        O::RRO => float::reduce_range(m),
+        O::MUFU => float::approximate(m),
+        O::HADD2 | O::HADD2_32I => half::add(m),
+        O::HMUL2 | O::HMUL2_32I => half::multiply(m),
+        O::HFMA2 | O::HFMA2_32I => half::fma(m),
+        O::HMNMX2 => half::min_max(m),
+        O::HSET2 => half::set_register(m),
+        O::HSETP2 => half::set_predicates(m),
+
+        O::F2F => convert::float_to_float(m),
+        O::FRND => convert::round(m),
+        O::F2FP => convert::pack_halves(m),
+        O::F2I => convert::float_to_integer(m),
+        O::I2F | O::I2FP => convert::integer_to_float(m),
+        O::I2I => convert::integer_to_integer(m),
+
+        O::LD | O::LDG | O::LDS | O::LDL => memory::load(m),
+        O::ST | O::STG | O::STS | O::STL => memory::store(m),
+        O::ATOM | O::ATOMG | O::ATOMS | O::RED => memory::atomic(m),
+        O::LDC | O::ULDC => constant::load(m),
+        O::QSPC => memory::query_space(m),
+        O::MEMBAR => memory::fence(m),
+        O::CCTL => memory::cache_control(m),
+
+        O::S2R | O::S2UR | O::CS2R => warp::special_register(m),
+        O::BAR => warp::barrier(m),
+        O::B2R => warp::barrier_result(m),
+        O::WARPSYNC => warp::synchronise(m),
+        O::SHFL => warp::shuffle(m),
+        O::VOTE | O::VOTEU => warp::vote(m),
+        O::MATCH => warp::match_any(m),
+        O::REDUX => warp::reduce(m),
+
+        O::BSSY => control::open_region(m),
+        O::BSYNC => control::close_region(m),
+        O::BMOV => control::move_barrier(m),
+        O::YIELD => control::yield_lanes(m),
+        O::NANOSLEEP => control::sleep(m),
+        O::BPT => control::trap(m),
+        O::NOP => control::nop(m),
+        // These wait for results or for errors, which the target's own code does where it must.
+        O::DEPBAR | O::ERRBAR => control::wait(m),
+        _ => Err(Reason::Opcode(opcode.name())),
+    }
+}

@@ -1,0 +1,176 @@
+//! What a thread knows of its place, and what threads do together.
+
+use recubin_ir::{
+    AtomicOp, Axis, BarrierKind, Counter, GroupOp, Op, Outcomes, Shuffle, Sign, Special, Type, Value, Vote,
+};
+use recubin_sass::{Modifier, Opcode, OperandKind, SpecialRegister};
+
+use super::{Machine, Result, memory};
+use crate::generation::Family;
+use crate::state::Var;
+use crate::{Reason, flow};
+
+/// `S2R` and `CS2R`. From sm_70 on, the second fills a pair of registers unless it says `.32`.
+pub fn special_register(m: &mut Machine<'_>) -> Result {
+    use SpecialRegister as S;
+    let pair = m.opcode == Opcode::CS2R && !m.has(Modifier::_32) && m.program.generation.family == Family::Volta;
+    let destination = m.destination()?;
+    let OperandKind::Special(register) = m.bare_operand()? else { return Err(m.unsupported()) };
+    let sample = |m: &mut Machine<'_>, counter, ty| {
+        let effect = m.effect(Op::Sample(counter), &[]);
+        m.result(effect, 0, ty)
+    };
+    let fixed = |m: &mut Machine<'_>, special| m.make(Op::Special(special), Type::I32, &[]);
+    let value = match register {
+        S::Z => m.i64(0),
+        S::CLOCKLO => sample(m, Counter::Clock, Type::I64),
+        S::GLOBALTIMERLO => sample(m, Counter::GlobalTimer, Type::I64),
+        _ if pair => return Err(Reason::SpecialRegister(register.name())),
+        S::CLOCKHI | S::GLOBALTIMERHI => {
+            let whole =
+                sample(m, if register == S::CLOCKHI { Counter::Clock } else { Counter::GlobalTimer }, Type::I64);
+            m.high(whole)
+        }
+        S::VIRTUALSMID => sample(m, Counter::Multiprocessor, Type::I32),
+        S::TID_X => fixed(m, Special::Thread(Axis::X)),
+        S::TID_Y => fixed(m, Special::Thread(Axis::Y)),
+        S::TID_Z => fixed(m, Special::Thread(Axis::Z)),
+        S::CTAID_X => fixed(m, Special::Block(Axis::X)),
+        S::CTAID_Y => fixed(m, Special::Block(Axis::Y)),
+        S::CTAID_Z => fixed(m, Special::Block(Axis::Z)),
+        S::LANEID => fixed(m, Special::Lane),
+        S::EQMASK => fixed(m, Special::LaneMask(Outcomes::EQ)),
+        S::LTMASK => fixed(m, Special::LaneMask(Outcomes::LT)),
+        S::LEMASK => fixed(m, Special::LaneMask(Outcomes::LE)),
+        S::GTMASK => fixed(m, Special::LaneMask(Outcomes::GT)),
+        S::GEMASK => fixed(m, Special::LaneMask(Outcomes::GE)),
+        _ => return Err(Reason::SpecialRegister(register.name())),
+    };
+    let value = if pair { value } else { m.unsigned(value, Type::I32) };
+    m.write(destination, value)
+}
+
+/// `BAR id [, threads] [, P]`. A register holds the number in its low bits and the thread count from bit 16.
+pub fn barrier(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::RED, Modifier::DEFER_BLOCKING]);
+    let kind = m.expect(&[
+        (Modifier::SYNC, BarrierKind::Wait),
+        (Modifier::ARV, BarrierKind::Arrive),
+        (Modifier::POPC, BarrierKind::Count),
+        (Modifier::AND, BarrierKind::All),
+        (Modifier::OR, BarrierKind::Any),
+    ])?;
+    let id = m.word()?;
+    let mut args = vec![m.and_imm(id, 0xf)];
+    if let Some(operand) = m.operands.first().filter(|_| !m.next_is_predicate()) {
+        let (offset, threads) = (if matches!(operand.kind, OperandKind::Register(_)) { 16 } else { 0 }, m.word()?);
+        let threads = m.field(Sign::Unsigned, threads, offset, 12);
+        args.extend((m.constant(threads) != Some(0)).then_some(threads));
+    }
+    m.require(kind != BarrierKind::Arrive || args.len() == 2)?;
+    if kind.reduces() {
+        args.push(m.predicate()?);
+    }
+    // Only a copy of one of ptxas's wrappers can be reached by a warp's lanes at different places.
+    let aligned = m.depth == 0 || m.program.generation.family == Family::Maxwell;
+    let barrier = m.effect(Op::Barrier { kind, aligned }, &args);
+    if kind.reduces() {
+        let (kept, other) = if kind == BarrierKind::Count {
+            (Var::BARRIER_COUNT, Var::BARRIER_PREDICATE)
+        } else {
+            (Var::BARRIER_PREDICATE, Var::BARRIER_COUNT)
+        };
+        let result = m.result(barrier, 0, kept.ty());
+        m.set(kept, result);
+        m.set_unknown(other);
+    }
+    Ok(())
+}
+
+/// `B2R.RESULT d [, P]`.
+pub fn barrier_result(m: &mut Machine<'_>) -> Result {
+    m.expect(&[(Modifier::RESULT, ())])?;
+    let (destination, predicate) = (m.destination()?, m.optional_predicate_destination()?);
+    m.write_predicate(predicate, |m| m.get(Var::BARRIER_PREDICATE));
+    let count = m.get(Var::BARRIER_COUNT);
+    m.write(destination, count)
+}
+
+/// `WARPSYNC lanes`. It can pair with one on another path, so the lanes need not be together afterwards, unless a
+/// warp operation follows: ptxas relies on it then.
+pub fn synchronise(m: &mut Machine<'_>) -> Result {
+    let lanes = m.word()?;
+    let following = (m.index + 1..).map_while(|index| m.program.get(index).ok());
+    let mut straight = following
+        .take_while(|next| next.opcode != Opcode::WARPSYNC && matches!(flow::transfer(m.program, next), Ok(None)));
+    let collective = [Opcode::SHFL, Opcode::VOTE, Opcode::VOTEU, Opcode::MATCH, Opcode::REDUX, Opcode::BAR];
+    let together = straight.any(|next| collective.contains(&next.opcode));
+    m.require(!m.is_guarded())?;
+    m.effect(Op::WarpBarrier, &[lanes]);
+    let mut group = lanes;
+    if !together {
+        let regroup = m.on_group(Op::Group(GroupOp::Regroup), &[lanes]);
+        group = m.result(regroup, 0, Type::I32);
+    }
+    m.set(Var::GROUP, group);
+    Ok(())
+}
+
+/// An operation of the lanes that run the instruction.
+fn collective(m: &mut Machine<'_>, op: Op, operands: &[Value]) -> Value {
+    let lanes = m.active_lanes();
+    let effect = m.effect(op, &[lanes]);
+    m[effect].args.extend_from_slice(operands);
+    effect
+}
+
+/// `SHFL P, d, value, lane, clamp`.
+pub fn shuffle(m: &mut Machine<'_>) -> Result {
+    let mode = m.expect(&[
+        (Modifier::IDX, Shuffle::Index),
+        (Modifier::UP, Shuffle::Up),
+        (Modifier::DOWN, Shuffle::Down),
+        (Modifier::BFLY, Shuffle::Butterfly),
+    ])?;
+    let (in_range, destination, operands) =
+        (m.predicate_destination()?, m.destination()?, [m.word()?, m.word()?, m.word()?]);
+    let shuffle = collective(m, Op::Shuffle(mode), &operands);
+    m.write_predicate(in_range, |m| m.result(shuffle, 1, Type::Bool));
+    let value = m.result(shuffle, 0, Type::I32);
+    m.write(destination, value)
+}
+
+/// `VOTE [d,] P, Q`: `d` is the ballot of `Q`, and `P` the verdict.
+pub fn vote(m: &mut Machine<'_>) -> Result {
+    let mode = m.expect(&[(Modifier::ALL, Vote::All), (Modifier::ANY, Vote::Any), (Modifier::EQ, Vote::Same)])?;
+    let ballot = if m.next_is_predicate() { None } else { Some(m.destination()?) };
+    let (verdict, predicate) = (m.predicate_destination()?, m.predicate()?);
+    let cast = |m: &mut Machine<'_>, mode, ty| {
+        let vote = collective(m, Op::Vote(mode), &[predicate]);
+        m.result(vote, 0, ty)
+    };
+    let lanes = ballot.filter(|ballot| !ballot.is_discarded()).map(|ballot| (ballot, cast(m, Vote::Ballot, Type::I32)));
+    m.write_predicate(verdict, |m| cast(m, mode, Type::Bool));
+    lanes.map_or(Ok(()), |(destination, lanes)| m.write(destination, lanes))
+}
+
+/// `MATCH.ANY d, value`.
+pub fn match_any(m: &mut Machine<'_>) -> Result {
+    m.expect(&[(Modifier::ANY, ())])?;
+    let ty = if m.has(Modifier::U64) { Type::I64 } else { Type::I32 };
+    let (destination, operand) = (m.destination()?, m.operand()?);
+    let value = m.integer_of(operand, ty)?;
+    let effect = collective(m, Op::Match, &[value]);
+    let lanes = m.result(effect, 0, Type::I32);
+    m.write(destination, lanes)
+}
+
+/// `REDUX d, value`, which is an `AND` unless it says otherwise.
+pub fn reduce(m: &mut Machine<'_>) -> Result {
+    let sign = if m.has(Modifier::S32) { Sign::Signed } else { Sign::Unsigned };
+    let op = memory::atomic_op(m, sign).unwrap_or(AtomicOp::And);
+    let (destination, value) = (m.destination()?, m.word()?);
+    let effect = collective(m, Op::Reduce(op), &[value]);
+    let result = m.result(effect, 0, Type::I32);
+    m.write(destination, result)
+}

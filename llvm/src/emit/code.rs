@@ -1,0 +1,228 @@
+//! A terse builder of LLVM instructions on untyped values, with the few that inkwell lacks.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+
+use inkwell::attributes::Attribute;
+use inkwell::builder::{Builder, BuilderError};
+use inkwell::context::ContextRef;
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, core};
+use inkwell::module::Module;
+use inkwell::types::{AsTypeRef, BasicMetadataTypeEnum, BasicType, BasicTypeEnum};
+use inkwell::values::{AsValueRef, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode};
+use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
+use recubin_ir::{Scope, Space, Type};
+use smallvec::SmallVec;
+
+pub type Val<'c> = BasicValueEnum<'c>;
+pub type Built<T> = Result<T, BuilderError>;
+
+/// NVPTX's names for the scopes, with PTX's.
+pub const SCOPES: [(Scope, &str, &str); 3] =
+    [(Scope::Block, "block", "cta"), (Scope::Device, "device", "gpu"), (Scope::System, "", "sys")];
+
+pub struct Code<'c> {
+    pub context: ContextRef<'c>,
+    pub builder: Builder<'c>,
+    pub module: Module<'c>,
+    /// Room for the name of an intrinsic.
+    name: RefCell<String>,
+}
+
+impl<'c> Code<'c> {
+    pub fn new(module: Module<'c>) -> Self {
+        let context = module.get_context();
+        Self { builder: context.create_builder(), context, module, name: RefCell::default() }
+    }
+
+    /// Stacks and parameters are generic in LLVM, which finds their spaces by itself.
+    pub fn address_space(space: Space) -> AddressSpace {
+        AddressSpace::from(match space {
+            Space::Generic | Space::Local | Space::Parameter => 0_u16,
+            Space::Global => 1,
+            Space::Shared => 3,
+            Space::Constant => 4,
+        })
+    }
+
+    pub fn ty(&self, ty: Type) -> BasicTypeEnum<'c> {
+        let context = self.context;
+        match ty {
+            Type::Effect => context.struct_type(&[], false).into(),
+            Type::Bool => context.bool_type().into(),
+            Type::I8 => context.i8_type().into(),
+            Type::I16 => context.i16_type().into(),
+            Type::I32 => context.i32_type().into(),
+            Type::I64 => context.i64_type().into(),
+            Type::F16 => context.f16_type().into(),
+            Type::F32 => context.f32_type().into(),
+            Type::F64 => context.f64_type().into(),
+            Type::F16x2 => context.f16_type().vec_type(2).into(),
+            Type::Ptr(space) => context.ptr_type(Self::address_space(space)).into(),
+        }
+    }
+
+    /// The type that holds `types`: none, the only one, or a structure.
+    pub fn results(&self, types: &[Type]) -> Option<BasicTypeEnum<'c>> {
+        let fields: Vec<_> = types.iter().map(|&ty| self.ty(ty)).collect();
+        if fields.len() < 2 { fields.first().copied() } else { Some(self.context.struct_type(&fields, false).into()) }
+    }
+
+    pub fn attribute(&self, name: &str, value: u32) -> Attribute {
+        self.context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), value.into())
+    }
+
+    /// The constant of a type other than a pointer that has these bits.
+    pub fn constant(&self, ty: Type, bits: u64) -> Built<Val<'c>> {
+        if ty.is_integer() {
+            return Ok(self.ty(ty).into_int_type().const_int(bits, false).into());
+        }
+        let integer = self.constant(Type::integer(ty.bytes()).unwrap_or(Type::I64), bits)?;
+        if ty == Type::F16x2 {
+            let lanes = [self.constant(Type::F16, bits & 0xffff)?, self.constant(Type::F16, bits >> 16)?];
+            return Ok(inkwell::types::VectorType::const_vector(&lanes).into());
+        }
+        self.cast(InstructionOpcode::BitCast, integer, ty)
+    }
+
+    pub fn i32(&self, value: u32) -> Val<'c> {
+        self.context.i32_type().const_int(value.into(), false).into()
+    }
+
+    pub fn binary(&self, op: InstructionOpcode, x: Val<'c>, y: Val<'c>) -> Built<Val<'c>> {
+        self.builder.build_binop(op, x, y, "")
+    }
+
+    /// An operation on the integer `x` and a constant of its type.
+    pub fn with_constant(&self, op: InstructionOpcode, x: Val<'c>, y: u64) -> Built<Val<'c>> {
+        self.binary(op, x, x.into_int_value().get_type().const_int(y, false).into())
+    }
+
+    pub fn cast(&self, op: InstructionOpcode, x: Val<'c>, ty: Type) -> Built<Val<'c>> {
+        self.builder.build_cast(op, x, self.ty(ty), "")
+    }
+
+    pub fn compare(&self, predicate: IntPredicate, x: Val<'c>, y: Val<'c>) -> Built<Val<'c>> {
+        self.builder.build_int_compare(predicate, x.into_int_value(), y.into_int_value(), "").map(Val::from)
+    }
+
+    pub fn compare_floats(&self, predicate: FloatPredicate, x: Val<'c>, y: Val<'c>) -> Built<Val<'c>> {
+        self.builder.build_float_compare(predicate, x.into_float_value(), y.into_float_value(), "").map(Val::from)
+    }
+
+    pub fn select(&self, condition: Val<'c>, x: Val<'c>, y: Val<'c>) -> Built<Val<'c>> {
+        self.builder.build_select(condition.into_int_value(), x, y, "")
+    }
+
+    pub fn negate(&self, x: Val<'c>) -> Built<Val<'c>> {
+        match x {
+            Val::VectorValue(lanes) => self.builder.build_float_neg(lanes, "").map(Val::from),
+            _ => self.builder.build_float_neg(x.into_float_value(), "").map(Val::from),
+        }
+    }
+
+    /// Calls the function whose name is the concatenation of `name`, which is declared as the call needs it.
+    pub fn call_named(
+        &self,
+        name: &[&str],
+        result: Option<BasicTypeEnum<'c>>,
+        args: &[Val<'c>],
+    ) -> Built<CallSiteValue<'c>> {
+        let mut whole = self.name.borrow_mut();
+        whole.clear();
+        // With the zero byte in place inkwell makes no copy.
+        whole.extend(name.iter().copied().chain(["\0"]));
+        let function = self.module.get_function(&whole).unwrap_or_else(|| {
+            let types: Vec<BasicMetadataTypeEnum<'c>> = args.iter().map(|arg| arg.get_type().into()).collect();
+            let signature =
+                result.map_or_else(|| self.context.void_type().fn_type(&types, false), |ty| ty.fn_type(&types, false));
+            self.module.add_function(&whole, signature, None)
+        });
+        self.call(function, args)
+    }
+
+    pub fn call(&self, function: FunctionValue<'c>, args: &[Val<'c>]) -> Built<CallSiteValue<'c>> {
+        let args: SmallVec<[_; 8]> = args.iter().map(|&arg| arg.into()).collect();
+        self.builder.build_call(function, &args, "")
+    }
+
+    /// Calls an intrinsic that gives a `ty`.
+    pub fn intrinsic(&self, name: &[&str], ty: Type, args: &[Val<'c>]) -> Built<Val<'c>> {
+        Ok(self.call_named(name, Some(self.ty(ty)), args)?.try_as_basic_value().unwrap_basic())
+    }
+
+    /// Calls one of LLVM's own intrinsics, whose name ends in that of its type.
+    pub fn overloaded(&self, name: &str, ty: Type, args: &[Val<'c>]) -> Built<Val<'c>> {
+        let suffix = match ty {
+            Type::Bool => "i1",
+            Type::I8 => "i8",
+            Type::I16 => "i16",
+            Type::I32 => "i32",
+            Type::F16 => "f16",
+            Type::F32 => "f32",
+            Type::F64 => "f64",
+            Type::F16x2 => "v2f16",
+            _ => "i64",
+        };
+        self.intrinsic(&["llvm.", name, ".", suffix], ty, args)
+    }
+
+    /// `pointer` plus `bytes`, with no promise that it stays in bounds.
+    pub fn offset(&self, pointer: Val<'c>, bytes: Val<'c>) -> Built<Val<'c>> {
+        let (byte, pointer) = (self.context.i8_type(), pointer.into_pointer_value());
+        // SAFETY: one index is valid for every type.
+        unsafe { self.builder.build_gep(byte, pointer, &[bytes.into_int_value()], "") }.map(Val::from)
+    }
+
+    /// LLVM's number for `scope`.
+    pub fn scope(&self, scope: Scope) -> u32 {
+        let name = SCOPES[scope as usize].1;
+        // SAFETY: the context is alive, and the length is that of the name.
+        unsafe { core::LLVMGetSyncScopeID(self.context.raw(), name.as_ptr().cast(), name.len()) }
+    }
+
+    /// A relaxed atomic operation. With two operands it compares and exchanges. Gives the old value.
+    pub fn atomic(
+        &self,
+        op: LLVMAtomicRMWBinOp,
+        pointer: Val<'c>,
+        operands: &[Val<'c>],
+        scope: Scope,
+    ) -> Built<Val<'c>> {
+        let (builder, pointer, scope) = (self.builder.as_mut_ptr(), pointer.into_pointer_value(), self.scope(scope));
+        let (pointer, first) = (pointer.as_value_ref(), operands[0].as_value_ref());
+        let order = LLVMAtomicOrdering::LLVMAtomicOrderingMonotonic;
+        // SAFETY: all values are alive and of this context, and the builder stands in a block. Ill-typed operands
+        // only make an instruction that the verifier rejects.
+        unsafe {
+            let Some(new) = operands.get(1).map(AsValueRef::as_value_ref) else {
+                return Ok(Val::new(core::LLVMBuildAtomicRMWSyncScope(builder, op, pointer, first, order, scope)));
+            };
+            let pair = core::LLVMBuildAtomicCmpXchgSyncScope(builder, pointer, first, new, order, order, scope);
+            self.builder.build_extract_value(Val::new(pair).into_struct_value(), 0, "")
+        }
+    }
+
+    pub fn fence(&self, order: LLVMAtomicOrdering, scope: Scope) {
+        // SAFETY: the builder stands in a block.
+        unsafe { core::LLVMBuildFenceSyncScope(self.builder.as_mut_ptr(), order, self.scope(scope), c"".as_ptr()) };
+    }
+
+    /// A value of `ty` that may be anything, but is not poison.
+    pub fn undefined(&self, ty: BasicTypeEnum<'c>) -> Val<'c> {
+        // SAFETY: every basic type has an undefined value, which is a basic value.
+        unsafe { Val::new(core::LLVMGetUndef(ty.as_type_ref())) }
+    }
+
+    /// The address of a global plus `bytes`, as a constant generic pointer.
+    pub fn constant_address(&self, global: Val<'c>, bytes: i64) -> Val<'c> {
+        let generic = self.context.ptr_type(AddressSpace::default());
+        let mut pointer = global.into_pointer_value();
+        if pointer.get_type() != generic {
+            pointer = pointer.const_address_space_cast(generic);
+        }
+        let index = self.context.i64_type().const_int(bytes as u64, false);
+        // SAFETY: one index is valid for every type.
+        unsafe { pointer.const_gep(self.context.i8_type(), &[index]) }.into()
+    }
+}
