@@ -70,6 +70,12 @@ impl Reference {
         &self.program
     }
 
+    /// The lines of the reference's instructions that no trial runs.
+    pub fn unreached_lines(&self) -> Vec<u32> {
+        let unreached = |&pc: &usize| self.trials.iter().all(|trial| trial.coverage[pc] == 0);
+        self.program.instructions().filter(unreached).map(|pc| self.program.origins[pc].line).collect()
+    }
+
     /// Runs `port` on every trial with its threads scheduled independently.
     pub fn compare(&self, port: &Program, source: Source) -> Comparison {
         self.compare_with_coverage(port, source).0
@@ -99,7 +105,11 @@ impl Reference {
             (trials, bytes) = (trials + 1, bytes + trial.changed_bytes());
         }
         if let (Verdict::Equal | Verdict::WithinBounds, 0) = (&verdict, trials) {
-            let reason = if self.trials.is_empty() { &self.failure } else { "the reference disagrees with itself" };
+            let reason = match self.trials.iter().all(|trial| trial.needs_lockstep) {
+                _ if self.trials.is_empty() => &self.failure,
+                true if source == Source::Independent => "the reference only agrees with itself in lockstep",
+                _ => "the reference disagrees with itself",
+            };
             verdict = Verdict::Inconclusive(reason.to_owned());
         }
         let [reference, port_coverage] = [Coverage::new(&self.program, &covered[0]), Coverage::new(port, &covered[1])];
@@ -128,7 +138,11 @@ impl Reference {
         let addresses = if outcome.is_ok() { trial.differences(reference, actual) } else { Vec::new() };
         let mut first = addresses.first().copied();
         match &outcome {
-            Ok(()) if first.is_none() => return Finding::Same,
+            Ok(()) if first.is_none() => {
+                // An approximate result may steer an address.
+                let stray = machine.stray.take().filter(|_| !trial.approximates && !trial.strays(reference));
+                return stray.map_or(Finding::Same, |fault| Finding::Different(Symptom::Fault(fault)));
+            }
             Ok(()) if trial.approximates => match trial.first_beyond_bounds(reference, actual, &addresses) {
                 Ok(None) => return Finding::WithinBounds,
                 Ok(address) => first = address,

@@ -54,7 +54,9 @@ fn block_size(program: &Program, roles: &Roles, rng: &mut Rng) -> [u32; 3] {
     let sizes =
         if roles.cooperates { [limit, limit, limit, 256, 128, 64, 32, 4] } else { [64, 48, 40, 32, 32, 24, 12, 3] };
     let mut block = [rng.pick(&sizes).min(limit), 1, 1];
-    for axis in (1..3).filter(|&axis| roles.thread_axes[axis]) {
+    // Library code often reads all three axes for a linear index, in a kernel that is only right on one.
+    let axes = if rng.one_in(4) { 1 } else { 3 };
+    for axis in (1..axes).filter(|&axis| roles.thread_axes[axis]) {
         block[axis] = rng.pick(&[1, 2, 4, 8, if roles.cooperates { 8 } else { 3 }]).min(block[0]);
         block[0] /= block[axis];
     }

@@ -52,6 +52,8 @@ pub struct Roles {
     /// The axes on which the kernel reads its thread's and its block's position.
     pub thread_axes: [bool; 3],
     pub block_axes: [bool; 3],
+    /// It has an instruction that writes to memory, or one that the oracle does not know.
+    pub stores: bool,
     /// Threads of a block work together.
     pub cooperates: bool,
     /// It has what code for warps in lockstep has: volatile accesses, or warp operations without a mask.
@@ -149,6 +151,7 @@ impl Roles {
     }
 
     fn note_uses(&mut self, graph: &mut Graph, op: &Op, opcode: &Opcode) {
+        self.stores |= matches!(op, Op::Store { .. } | Op::Atomic { .. } | Op::Unsupported);
         match op {
             Op::Compute { result, sources, .. } => self.note_computation(graph, opcode, *result, *sources),
             Op::Load { access, results: values, .. } | Op::Store { access, sources: values } => {

@@ -171,7 +171,8 @@ impl<'a> Search<'a> {
     /// The trial if it is to be kept, none if it adds nothing, or what is wrong with it.
     fn judge(&mut self, trial: Trial, any: bool) -> Result<Option<Trial>, &'static str> {
         let changed = trial.changed_bytes();
-        if changed == 0 {
+        // Doing nothing shows that a launch is a poor one, unless the kernel has no way to do more.
+        if changed == 0 && self.roles.stores {
             return Err("the reference writes nothing");
         }
         let is_wanted = if any {

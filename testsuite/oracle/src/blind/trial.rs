@@ -155,6 +155,14 @@ impl Trial {
         Some(nans)
     }
 
+    /// Whether the places that the reference loads from depend on its schedule or on junk.
+    pub fn strays(&self, reference: &Program) -> bool {
+        (0..8).any(|round| {
+            let mut machine = self.machine(reference, self.schedule(round), round);
+            self.run(&mut machine).is_err() || machine.stray.is_some()
+        })
+    }
+
     /// Keeps the trial only if [`Self::is_stable`] holds, in lockstep at least if `may_need_lockstep`.
     pub fn validated(
         mut self,

@@ -110,7 +110,7 @@ impl fmt::Display for Symptom {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Parameters => write!(f, "the parameters have other offsets or sizes"),
-            Self::Fault(fault) => write!(f, "the port stops: {fault}"),
+            Self::Fault(fault) => write!(f, "the port faults: {fault}"),
             Self::Bytes { address, size, values: [expected, actual], count, .. } => {
                 let width = 2 + 2 * size;
                 write!(f, "{count} bytes differ; at {address:#x} the reference has {expected:#0width$x}")?;

@@ -1,7 +1,7 @@
 //! Loads and stores in every state space.
 
 use super::memory::{read, write};
-use super::{FaultKind, Fill, Machine, Writer, hashed};
+use super::{Fault, FaultKind, Fill, Machine, Writer, hashed};
 use crate::program::Access;
 use crate::program::layout::{PARAMETERS, resolve};
 use crate::syntax::Space;
@@ -61,11 +61,21 @@ impl Machine<'_> {
                 if line.knows(address, size) {
                     return Ok(read(line.at(address, size)));
                 }
+                if line.known == 0 && self.stray.is_none() && self.is_unmapped(address) {
+                    let (kind, line) = (FaultKind::Stray { address }, self.program.origins[pc].line);
+                    self.stray = Some(Fault { kind, line, block: around.block, thread: around.thread });
+                }
                 self.first_load(pc, index, address, size)
             }
             Target::Nowhere if matches!(self.fill, Fill::Nothing) => Err(FaultKind::OutOfRange { address }),
             Target::Nowhere => Ok(self.latitude.junk(address)),
         }
+    }
+
+    fn is_unmapped(&self, address: u64) -> bool {
+        let layout = &self.program.layout;
+        let is_parameter = address.wrapping_sub(PARAMETERS) < layout.parameter_size.into();
+        matches!(self.fill, Fill::Hash(_)) && !is_parameter && layout.resident(address).is_none()
     }
 
     fn first_load(&mut self, pc: usize, index: usize, address: u64, size: usize) -> Result<u64, FaultKind> {

@@ -105,6 +105,8 @@ pub enum FaultKind {
     Misaligned { address: u64, size: usize },
     #[error("access out of range at {address:#x}")]
     OutOfRange { address: u64 },
+    #[error("a load at {address:#x}, where the reference touches nothing")]
+    Stray { address: u64 },
     #[error("trap")]
     Trap,
     #[error("a branch or a call has no such target")]
@@ -180,6 +182,8 @@ pub(crate) struct Machine<'a> {
     pub coverage: Vec<u8>,
     /// An address, and the last store to it.
     pub watch: (u64, Option<Writer>),
+    /// Under [`Fill::Hash`], the first load far from all that was there before. A GPU might have no memory there.
+    pub stray: Option<Fault>,
     /// The block and thread to trace, and its steps.
     pub traced: Option<([u32; 3], u32)>,
     pub trace: Trace,
@@ -204,6 +208,7 @@ impl<'a> Machine<'a> {
             step_limit: u64::MAX,
             coverage: vec![0; program.code.len()],
             watch: (u64::MAX, None),
+            stray: None,
             traced: None,
             trace: Trace::default(),
             rng: Rng::new(if let Order::Seeded(seed) = schedule.order() { seed } else { 0 }),

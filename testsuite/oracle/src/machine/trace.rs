@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use rustc_hash::FxHashSet;
 
-use super::Machine;
+use super::{Fault, FaultKind, Machine};
 use crate::blind::{Difference, Symptom};
 use crate::program::{Op, SINK, Slot, ZERO};
 use crate::semantics::Opcode;
@@ -82,6 +82,9 @@ impl Trace {
             Symptom::Bytes { address, size, .. } => self.0.iter().rposition(|step| {
                 matches!(step.access, Some((.., start, length, true)) if start < address + size as u64 && address < start + length)
             }),
+            Symptom::Fault(Fault { kind: FaultKind::Stray { .. }, line, .. }) => {
+                self.0.iter().position(|step| step.line == line)
+            }
             Symptom::Fault(_) => self.0.len().checked_sub(1).filter(|&last| self.0[last].access.is_some()),
             Symptom::Parameters => None,
         };

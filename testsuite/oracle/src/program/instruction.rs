@@ -38,7 +38,11 @@ impl<'a> Builder<'a> {
     }
 
     fn arithmetic(&mut self, opcode: &mut Opcode, result: &Operand<'a>, sources: &[Operand<'a>]) -> Option<()> {
+        let has_three_inputs = matches!(opcode.name, "min" | "max") && sources.len() == 3;
         let mut sources: [Slot; 4] = padded(&self.sources(sources, opcode.ty()?.float_bits())?, ZERO);
+        if has_three_inputs {
+            sources[1] = self.computed(semantics::meaning(&mut opcode.clone())?, &sources[1..3]);
+        }
         let [result, second] = self.results(result)?;
         let (carry_in, carry_out) = (matches!(opcode.name, "addc" | "subc" | "madc"), opcode.take("cc"));
         if carry_in {
