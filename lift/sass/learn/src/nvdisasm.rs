@@ -50,14 +50,13 @@ impl Nvdisasm {
     pub fn read(&self, words: &[u128]) -> Result<Vec<Option<Reading>>, NvdisasmError> {
         let mut readings = vec![None; words.len()];
         for (words, readings) in words.chunks(BATCH).zip(readings.chunks_mut(BATCH)) {
-            self.read_batch(words, readings)?;
+            self.read_batch(words, (0..words.len()).collect(), readings)?;
         }
         Ok(readings)
     }
 
     /// One illegal word makes nvdisasm print only the addresses of illegal words, so those go and it runs again.
-    fn read_batch(&self, words: &[u128], readings: &mut [Option<Reading>]) -> Result<(), NvdisasmError> {
-        let mut pending: Vec<usize> = (0..words.len()).collect();
+    fn read_batch(&self, words: &[u128], mut pending: Vec<usize>, readings: &mut [Option<Reading>]) -> Result<(), NvdisasmError> {
         let address = |position| layout::address_of(self.layout, position) as u32;
         while !pending.is_empty() {
             let output = self.run(pending.iter().map(|&index| words[index]).collect());
@@ -77,7 +76,13 @@ impl Nvdisasm {
                 addresses.filter_map(|(_, hex)| u32::from_str_radix(hex.trim(), 16).ok()).collect();
             let (before, mut positions) = (pending.len(), 0..);
             pending.retain(|_| positions.next().is_some_and(|position| !illegal.contains(&address(position))));
-            if pending.len() == before {
+            if pending.len() == before && errors.contains("Illegal instruction") {
+                // A few words are rejected without their address, and only bisection finds them.
+                for half in pending.chunks(before.div_ceil(2)).filter(|_| before > 1) {
+                    self.read_batch(words, half.to_vec(), readings)?;
+                }
+                break;
+            } else if pending.len() == before {
                 let message = errors.lines().next().map_or_else(|| output.status.to_string(), String::from);
                 return Err(NvdisasmError::Failed { sm: self.sm, message });
             }

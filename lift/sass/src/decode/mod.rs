@@ -92,7 +92,7 @@ impl Decoder {
         out.control = layout::control(table.layout, word)?;
         out.guard = form.guard.map_or(Guard::ALWAYS, |rule| guard(rule, word));
         out.hidden = gather(word, form.hidden);
-        out.reuse_last = table.layout != Layout::Volta;
+        out.old_syntax = table.layout != Layout::Volta;
         out.modifiers.clear();
         for &choice in &table.lists[form.modifiers.range()] {
             for &name in pick(table, table.choices[usize::from(choice)], word)? {

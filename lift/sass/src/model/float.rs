@@ -6,6 +6,8 @@ use super::FloatFormat;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Float {
     double: u64,
+    /// nvdisasm widens with the host's instruction, so a signalling NaN of a narrower format is printed as quiet.
+    pub(crate) widened_nan: bool,
 }
 
 const FRACTION: u32 = 52;
@@ -15,13 +17,13 @@ const INFINITY: u64 = 0x7ff << FRACTION;
 
 impl Float {
     pub fn from_value(value: f64) -> Self {
-        Self { double: value.to_bits() }
+        Self { double: value.to_bits(), widened_nan: false }
     }
 
     /// The number that `bits` stand for in `format`.
     pub fn from_bits(bits: u64, format: FloatFormat) -> Self {
         if format == FloatFormat::F64 {
-            return Self { double: bits };
+            return Self { double: bits, widened_nan: false };
         }
         let (exponent_width, fraction_width) = format.widths();
         let top = (1 << exponent_width) - 1;
@@ -33,7 +35,7 @@ impl Float {
             _ if exponent == top => INFINITY | widened,
             _ => power_of_two(exponent - top / 2).to_bits() | widened,
         };
-        Self { double: (bits >> (format.width() - 1) & 1) << 63 | magnitude }
+        Self { double: (bits >> (format.width() - 1) & 1) << 63 | magnitude, widened_nan: magnitude > INFINITY }
     }
 
     /// The exact value.

@@ -28,8 +28,8 @@ pub struct Instruction {
     pub control: Control,
     /// Bits that mean something but are not printed, such as the descriptor register of `LDG` on sm_80.
     pub hidden: u32,
-    /// Whether `.reuse` is printed after an operand's suffixes, as it is before Volta.
-    pub reuse_last: bool,
+    /// Whether it is printed as before Volta: `|R0.H0_H0|.reuse`, not `|R0|.reuse.H0_H0`.
+    pub old_syntax: bool,
 }
 
 impl Instruction {
@@ -43,7 +43,7 @@ impl Instruction {
             operands: Operands::new(),
             control: Control::default(),
             hidden: 0,
-            reuse_last: false,
+            old_syntax: false,
         }
     }
 

@@ -32,7 +32,7 @@ pub(crate) fn push_float(out: &mut String, float: Float) {
     let value = float.value();
     if !value.is_finite() {
         out.push(if value.is_sign_negative() { '-' } else { '+' });
-        let quiet = value.to_bits() & QUIET != 0;
+        let quiet = value.to_bits() & QUIET != 0 || float.widened_nan;
         return out.push_str(if value.is_infinite() {
             "INF"
         } else if quiet {

@@ -24,14 +24,14 @@ impl FromStr for Instruction {
     /// Reads `@!P0 IADD3 R0, -R1, 0x4, RZ`, with or without a final `;`. The syntax is checked, but not whether any
     /// GPU has such an instruction.
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        Parser { text: &text.to_ascii_uppercase(), at: 0, reuse_last: false }.instruction()
+        Parser { text: &text.to_ascii_uppercase(), at: 0, old_syntax: false }.instruction()
     }
 }
 
 struct Parser<'a> {
     text: &'a str,
     at: usize,
-    reuse_last: bool,
+    old_syntax: bool,
 }
 
 type Parsed<T> = Result<T, ParseError>;
@@ -53,7 +53,7 @@ impl<'a> Parser<'a> {
             }
             instruction.operands.push(self.operand()?);
         }
-        Ok(Instruction { reuse_last: self.reuse_last, ..instruction })
+        Ok(Instruction { old_syntax: self.old_syntax, ..instruction })
     }
 
     fn operand(&mut self) -> Parsed<Operand> {
@@ -78,7 +78,7 @@ impl<'a> Parser<'a> {
         while self.eat(".") {
             if self.eat("REUSE") {
                 operand.reuse = true;
-                self.reuse_last |= !operand.suffixes.is_empty();
+                self.old_syntax |= !operand.suffixes.is_empty();
             } else if let Some(flag) = NUMBER_FLAGS.iter().position(|flag| self.eat(&flag[1..])) {
                 *[&mut operand.negate, &mut operand.absolute, &mut operand.invert][flag] = true;
             } else {

@@ -19,7 +19,7 @@ impl Instruction {
         let mut separator = " ";
         for operand in &self.operands {
             out.push_str(separator);
-            operand.print_with(self.reuse_last, out);
+            operand.print_with(self.old_syntax, out);
             let joined = matches!(operand.kind, OperandKind::Register(_)) && joins_register_and_offset(self.opcode);
             separator = if joined { " " } else { ", " };
         }
@@ -64,14 +64,19 @@ impl Operand {
         self.print_with(false, out);
     }
 
-    fn print_with(&self, reuse_last: bool, out: &mut String) {
+    /// From Volta on, the swizzle of a pair of halves goes outside the bars of a register, and every other suffix inside.
+    fn is_swizzled_register(&self) -> bool {
+        matches!(self.kind, OperandKind::Register(Register::R(_)))
+            && matches!(*self.suffixes, [Modifier::F32 | Modifier::H0_H0 | Modifier::H1_H1 | Modifier::H0_NH1])
+    }
+
+    fn print_with(&self, old_syntax: bool, out: &mut String) {
         if matches!(self.kind, OperandKind::Integer(_) | OperandKind::Float(_)) {
             self.kind.print(out);
-            push_names(out, &self.suffixes);
             for (set, suffix) in [self.negate, self.absolute, self.invert].into_iter().zip(NUMBER_FLAGS) {
                 out.push_str(if set { suffix } else { "" });
             }
-            return;
+            return push_names(out, &self.suffixes);
         }
         if self.negate {
             out.push('-');
@@ -83,14 +88,16 @@ impl Operand {
             out.push('|');
         }
         self.kind.print(out);
+        let inside = self.absolute && (old_syntax || !self.is_swizzled_register());
+        push_names(out, if inside { &self.suffixes } else { &[] });
         if self.absolute {
             out.push('|');
         }
-        if self.reuse && !reuse_last {
+        if self.reuse && !old_syntax {
             out.push_str(".reuse");
         }
-        push_names(out, &self.suffixes);
-        if self.reuse && reuse_last {
+        push_names(out, if inside { &[] } else { &self.suffixes });
+        if self.reuse && old_syntax {
             out.push_str(".reuse");
         }
     }
