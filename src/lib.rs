@@ -5,3 +5,4 @@
 pub mod names;
 
 pub use recubin_binary as binary;
+pub use recubin_sass as sass;

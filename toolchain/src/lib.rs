@@ -3,6 +3,8 @@
 //! Files go by the names under `files` there, such as `ptxas-12.9` or `nppial-11.8`. [`locate`] only looks in the
 //! cache; [`install`] also downloads.
 
+mod non_free;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -45,10 +47,11 @@ pub struct Package {
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum Source {
     Pip(String),
     Conda(String),
+    NonFree(String),
 }
 
 /// Why a file is not at hand.
@@ -110,7 +113,7 @@ fn package_of(name: &str) -> Result<&'static Package, Error> {
 
 impl Package {
     fn requirement(&self) -> &str {
-        let (Source::Pip(requirement) | Source::Conda(requirement)) = &self.source;
+        let (Source::Pip(requirement) | Source::Conda(requirement) | Source::NonFree(requirement)) = &self.source;
         requirement
     }
 
@@ -135,18 +138,10 @@ impl Package {
             .map_err(|cause| Error::Install { what: self.requirement().to_owned(), cause: cause.to_string() })
     }
 
-    fn download(&self, directory: &Path) -> io::Result<()> {
-        let tools = directory.parent().unwrap_or(directory);
-        fs::create_dir_all(tools)?;
-        let staging = tempfile::tempdir_in(tools)?;
-        let unpacked = staging.path().join("package");
-        let (program, arguments) = match self.source {
-            Source::Pip(_) => ("python3", "-m pip install --quiet --no-deps --only-binary :all: --target"),
-            Source::Conda(_) => ("micromamba", "create --quiet --yes --channel conda-forge --prefix"),
-        };
+    fn run(&self, program: &str, arguments: &str, unpacked: &Path) -> io::Result<()> {
         let status = Command::new(program)
             .args(arguments.split(' '))
-            .arg(&unpacked)
+            .arg(unpacked)
             .args(self.requirement().split(' '))
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .stdin(Stdio::null())
@@ -156,6 +151,23 @@ impl Package {
         if !status.success() {
             return Err(io::Error::other(format!("{program} failed ({status})")));
         }
+        Ok(())
+    }
+
+    fn download(&self, directory: &Path) -> io::Result<()> {
+        let tools = directory.parent().unwrap_or(directory);
+        fs::create_dir_all(tools)?;
+        let staging = tempfile::tempdir_in(tools)?;
+        let unpacked = staging.path().join("package");
+        match self.source {
+            Source::Pip(_) => {
+                self.run("python3", "-m pip install --quiet --no-deps --only-binary :all: --target", &unpacked)
+            }
+            Source::Conda(_) => {
+                self.run("micromamba", "create --quiet --yes --channel conda-forge --prefix", &unpacked)
+            }
+            Source::NonFree(_) => non_free::unpack(self.requirement(), staging.path(), &unpacked),
+        }?;
         if !self.is_complete(&unpacked) {
             return Err(io::Error::other("it lacks a file that toolchain.toml names"));
         }

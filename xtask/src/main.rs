@@ -19,6 +19,8 @@ enum Task {
     Test(Forwarded),
     /// Port and check vendor libraries; the arguments go to the corpus runner
     Corpus(Forwarded),
+    /// Compare the decoder and the assembler with NVIDIA's disassembler; the arguments go to the comparison
+    Decoding(Forwarded),
     /// Time recubin beside nvdisasm and ptxas; the arguments go to the benchmark
     Bench(Forwarded),
     /// Install files by their names in toolchain.toml and print their paths, or else all that the tests need
@@ -44,6 +46,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Run(forwarded) => (release("run", "recubin")?, forwarded),
         Task::Corpus(forwarded) => (release("corpus", "recubin-corpus")?, forwarded),
         Task::Bench(forwarded) => (release("bench", "recubin-bench")?, forwarded),
+        Task::Decoding(forwarded) => (run_package("recubin-decoding"), forwarded),
         Task::Test(forwarded) => {
             set_up("test")?;
             let mut test = cargo("test");
@@ -77,9 +80,13 @@ fn release(task: &str, package: &str) -> Result<Command> {
     set_up(task)?;
     let built = cargo("build").args(["--release", "--package", "recubin"]).status().context("cannot run cargo")?;
     ensure!(built.success(), "the build failed");
+    Ok(run_package(package))
+}
+
+fn run_package(package: &str) -> Command {
     let mut run = cargo("run");
     run.args(["--quiet", "--release", "--package", package, "--"]);
-    Ok(run)
+    run
 }
 
 /// A cargo command on this workspace. It keeps the current directory, which the user's paths are relative to.

@@ -15,6 +15,7 @@
 
 mod decode;
 pub mod layout;
+pub mod listing;
 mod model;
 mod text;
 

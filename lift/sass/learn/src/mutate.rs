@@ -1,7 +1,7 @@
 //! Seeded words near the encodings of a table, and how the decoder's text for them compares with nvdisasm's.
 
-use recubin_sass::Decoder;
 use recubin_sass::table::{Form, Layout, SCHEDULE};
+use recubin_sass::{Decoder, Opcode};
 
 use crate::{Nvdisasm, NvdisasmError, same_text};
 
@@ -18,8 +18,9 @@ pub struct Mutator<'a> {
 }
 
 impl<'a> Mutator<'a> {
-    pub fn new(decoder: &'a Decoder, seed: u64) -> Self {
-        let mut forms: Vec<_> = decoder.forms().filter(|form| form.opcode.is_some()).collect();
+    /// Draws from the opcodes that are `wanted`.
+    pub fn new(decoder: &'a Decoder, wanted: impl Fn(Opcode) -> bool, seed: u64) -> Self {
+        let mut forms: Vec<_> = decoder.forms().filter(|form| Opcode::of(form).is_some_and(&wanted)).collect();
         forms.sort_by_key(|form| form.opcode);
         let opcodes = forms.chunk_by(|a, b| a.opcode == b.opcode).map(<[_]>::to_vec).collect();
         Self { opcodes, layout: decoder.table().layout, random: fastrand::Rng::with_seed(seed) }

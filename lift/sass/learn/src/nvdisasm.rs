@@ -10,8 +10,6 @@ use recubin_sass::table::Layout;
 
 /// Words in one run, which bounds nvdisasm's memory.
 const BATCH: usize = 120_000;
-/// Fills a short group of Maxwell instructions.
-const MAXWELL_NOP: u128 = 0x7e1 << 105 | 0x50b0_0000_0007_0f00;
 
 /// nvdisasm could not be run, or failed for another reason than an illegal word.
 #[derive(Debug, thiserror::Error)]
@@ -56,7 +54,12 @@ impl Nvdisasm {
     }
 
     /// One illegal word makes nvdisasm print only the addresses of illegal words, so those go and it runs again.
-    fn read_batch(&self, words: &[u128], mut pending: Vec<usize>, readings: &mut [Option<Reading>]) -> Result<(), NvdisasmError> {
+    fn read_batch(
+        &self,
+        words: &[u128],
+        mut pending: Vec<usize>,
+        readings: &mut [Option<Reading>],
+    ) -> Result<(), NvdisasmError> {
         let address = |position| layout::address_of(self.layout, position) as u32;
         while !pending.is_empty() {
             let output = self.run(pending.iter().map(|&index| words[index]).collect());
@@ -91,9 +94,7 @@ impl Nvdisasm {
     }
 
     fn run(&self, mut words: Vec<u128>) -> io::Result<Output> {
-        if self.layout == Layout::Maxwell {
-            words.resize(words.len().next_multiple_of(3), MAXWELL_NOP);
-        }
+        words.resize(words.len().next_multiple_of(layout::group_length(self.layout)), layout::padding(self.layout));
         let mut file = tempfile::NamedTempFile::new()?;
         file.write_all(&layout::pack(self.layout, &words))?;
         // The suffix unlocks the instructions that only this very architecture has.

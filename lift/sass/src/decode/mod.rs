@@ -120,6 +120,13 @@ impl Decoder {
     }
 }
 
+impl Opcode {
+    /// The opcode of a form, unless the form marks words as illegal.
+    pub fn of(form: &Form) -> Option<Self> {
+        form.opcode.map(Self)
+    }
+}
+
 #[inline]
 fn pick(table: &Table, Choice(field, first): Choice, word: u128) -> Option<&[u16]> {
     table.entries[first as usize + field.get(word) as usize].names()

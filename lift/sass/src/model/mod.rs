@@ -82,4 +82,6 @@ pub struct Control {
     pub read_barrier: Option<u8>,
     /// The scoreboards to wait for, one bit each.
     pub wait: u8,
+    /// Kepler has this one byte in place of all the above: its scoreboards are in hardware.
+    pub dispatch: Option<u8>,
 }

@@ -1,6 +1,6 @@
 //! Instructions as text, in the syntax of NVIDIA's listings.
 
-mod number;
+pub(crate) mod number;
 mod parse;
 mod print;
 

@@ -22,6 +22,20 @@ pub(crate) fn push_hex_digits(out: &mut String, value: u64, width: u32) {
     }
 }
 
+/// All 16 hexadecimal digits, made eight at a time in the bytes of an integer.
+#[inline]
+pub(crate) fn hex_digits(value: u64) -> [u8; 16] {
+    const EACH: u64 = 0x0101_0101_0101_0101;
+    let eight = |half: u64| {
+        let spread = (half << 16 | half) & 0x0000_ffff_0000_ffff;
+        let spread = (spread << 8 | spread) & 0x00ff_00ff_00ff_00ff;
+        let digits = (spread << 4 | spread) & (15 * EACH);
+        let letters = (digits + 6 * EACH) >> 4 & EACH;
+        u128::from(digits + u64::from(b'0') * EACH + letters * u64::from(b'a' - b'0' - 10))
+    };
+    (eight(value >> 32) << 64 | eight(value & 0xffff_ffff)).to_be_bytes()
+}
+
 pub(crate) fn push_integer(out: &mut String, value: i64) {
     out.push_str(if value < 0 { "-0x" } else { "0x" });
     push_hex_digits(out, value.unsigned_abs(), 1);

@@ -50,6 +50,7 @@ fn settings(settings: &[Statement], start: &Statement) -> Result<(Layout, Vec<u3
             ("%version", version) => {
                 return Err(setting.error(format!("the table has version {version}, and only {VERSION} can be read")));
             }
+            ("%layout", "kepler") => layout = Some(Layout::Kepler),
             ("%layout", "maxwell") => layout = Some(Layout::Maxwell),
             ("%layout", "volta") => layout = Some(Layout::Volta),
             ("%sm", list) => {

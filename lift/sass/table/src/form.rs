@@ -10,6 +10,8 @@ use crate::Field;
 /// A table sees every instruction as a 128-bit word with the scheduling fields from bit 105 on, where Volta has them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Layout {
+    /// 64-bit instructions, with a control word before every seven.
+    Kepler,
     /// 64-bit instructions, with a control word before every three.
     Maxwell,
     /// 128-bit instructions.
@@ -20,7 +22,7 @@ impl Layout {
     /// The bits that the index goes by.
     pub const fn key(self) -> Field {
         match self {
-            Self::Maxwell => Field::run(52, 12),
+            Self::Kepler | Self::Maxwell => Field::run(52, 12),
             Self::Volta => Field::run(0, 12),
         }
     }

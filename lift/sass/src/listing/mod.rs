@@ -1,0 +1,5 @@
+//! Whole cubins as text.
+
+mod plain;
+
+pub use plain::{Plain, UNKNOWN};
