@@ -69,7 +69,7 @@ impl<'a> Lifter<'a> {
         let program = Program::new(self.cubin, self.generation, source, self.decoder.decode(&source.code.bytes))?;
         let mut kernel = translate::kernel(&program)?;
         converge::make_explicit(&mut kernel);
-        self.options.recovery.run(&mut kernel);
+        self.options.recovery.run(&mut kernel, &self.variables);
         for function in kernel.functions_mut() {
             let unknown = |&value: &ir::Value| match function[value].op {
                 Op::Unknown(address) => Some(address),

@@ -1,9 +1,14 @@
 //! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
 
+mod multiplies;
+mod sums;
+mod types;
+mod wide;
+
 use std::fmt;
 use std::str::FromStr;
 
-use recubin_ir::{Builder, Kernel};
+use recubin_ir::{Kernel, Op, Symbol, Variable};
 
 use crate::calls;
 
@@ -22,8 +27,20 @@ impl Step {
     /// In the order in which they run.
     pub const ALL: [Self; 3] = [Self::Multiplies, Self::Wide, Self::Types];
 
-    fn run(self, kernel: &mut Kernel) {
-        kernel.functions_mut().for_each(|function| _ = function.rewrite(Builder::NO_RULES));
+    fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
+        let (subroutines, parameters) = (kernel.subroutines.len(), kernel.parameters.clone());
+        for (index, function) in kernel.functions_mut().enumerate() {
+            let is_kernel = index == subroutines;
+            match self {
+                Self::Multiplies => _ = function.rewrite(multiplies::rules),
+                Self::Wide => wide::run(function, &|op| match op {
+                    Op::Argument(index) if is_kernel => parameters[index as usize].alignment,
+                    Op::Address(Symbol::Variable(index)) => variables[index as usize].alignment,
+                    _ => 1,
+                }),
+                Self::Types => types::run(function, is_kernel),
+            }
+        }
     }
 }
 
@@ -50,8 +67,8 @@ impl Recovery {
         self
     }
 
-    pub(crate) fn run(self, kernel: &mut Kernel) {
-        Step::ALL.into_iter().filter(|&step| !self.skipped[step as usize]).for_each(|step| step.run(kernel));
+    pub(crate) fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
+        Step::ALL.into_iter().filter(|&step| !self.skipped[step as usize]).for_each(|step| step.run(kernel, variables));
         calls::prune(kernel);
     }
 }

@@ -23,6 +23,7 @@ use recubin_sass::{Instruction, Opcode};
 
 pub use self::constant::Tables;
 pub use self::machine::Machine;
+pub use self::multiply::{partial_product, signed_correction};
 use crate::generation::Family;
 use crate::{Reason, flow};
 
