@@ -1,7 +1,5 @@
 //! One trip through LLVM: read a module, run passes on it, and write bitcode or PTX.
 
-use std::collections::HashSet;
-
 use inkwell::module::{Linkage, Module};
 use inkwell::targets::FileType;
 use inkwell::values::FunctionValue;
@@ -22,6 +20,8 @@ pub struct Job {
     pub passes: Passes,
     /// Kernels to replace with ones that print their name and trap.
     pub stubs: Vec<String>,
+    /// Kernels to leave out.
+    pub dropped: Vec<String>,
     /// What to return.
     pub product: Product,
 }
@@ -38,6 +38,11 @@ pub enum Product {
 }
 
 impl Job {
+    /// A job that keeps every kernel.
+    pub fn new(target: Target, passes: Passes, product: Product) -> Self {
+        Self { target, passes, stubs: Vec::new(), dropped: Vec::new(), product }
+    }
+
     /// Runs the job on bitcode or textual IR in this process, which LLVM may abort.
     pub fn run(&self, ir: &[u8]) -> Result<Vec<u8>> {
         let session = Session::default();
@@ -58,9 +63,13 @@ impl Job {
     }
 
     fn transform<'a>(&self, session: &'a Session, module: Module<'a>) -> Result<Module<'a>> {
-        if !self.stubs.is_empty() {
-            let names: HashSet<_> = self.stubs.iter().map(String::as_bytes).collect();
-            for kernel in kernels(&module).filter(|kernel| names.contains(kernel.get_name().to_bytes())) {
+        if !self.stubs.is_empty() || !self.dropped.is_empty() {
+            let named =
+                |names: &[String]| -> Vec<_> { names.iter().filter_map(|name| module.get_function(name)).collect() };
+            for kernel in named(&self.dropped) {
+                kernel.set_linkage(Linkage::Internal);
+            }
+            for kernel in named(&self.stubs) {
                 divert_to_trap(&module, kernel).map_err(|error| Error::rejected("LLVM", error))?;
             }
             let machine = self.target.machine(self.passes.code_generation_level())?;
@@ -105,7 +114,7 @@ fn divert_to_trap<'a>(module: &Module<'a>, kernel: FunctionValue<'a>) -> Result<
     let vprintf = declare("vprintf", context.i32_type().fn_type(&[pointer.into(), pointer.into()], false));
     let name = kernel.get_name().to_string_lossy().replace('%', "%%");
     let message =
-        builder.build_global_string_ptr(&format!("recubin: the kernel {name} was not ported\n"), "refusal")?;
+        builder.build_global_string_ptr(&format!("recubin: kernel {name} could not be ported\n"), "refusal")?;
     builder.build_call(vprintf, &[message.as_pointer_value().into(), pointer.const_null().into()], "")?;
     builder.build_call(declare("llvm.trap", context.void_type().fn_type(&[], false)), &[], "")?;
     builder.build_unreachable()?;

@@ -5,7 +5,7 @@ use recubin_llvm::{Error, Job, Passes, Product, Ptxas, Target, is_llvm_ir, ptx};
 
 fn job() -> Job {
     let target = Target::new(Arch::new(90)).unwrap();
-    Job { target, passes: Passes::default(), stubs: Vec::new(), product: Product::Ptx }
+    Job::new(target, Passes::default(), Product::Ptx)
 }
 
 fn generate(job: &Job, ir: &str) -> Result<String, Error> {

@@ -1,9 +1,13 @@
-//! The commands, one file each, and what they share: [`input`] and [`output`].
+//! The commands, one file each, and what they share: [`input`], [`output`], [`work`] and [`report`].
 
 mod disasm;
 mod info;
 mod input;
+mod lift;
 mod output;
+mod port;
+mod report;
+mod work;
 
 use anyhow::Result;
 
@@ -11,6 +15,11 @@ use anyhow::Result;
 pub enum Command {
     Info(info::Args),
     Disasm(disasm::Args),
+    Lift(lift::Args),
+    Port(port::Args),
+    /// Runs LLVM for another recubin process
+    #[command(hide = true)]
+    Worker,
 }
 
 /// How a command ended, short of an error.
@@ -25,6 +34,9 @@ impl Command {
         match self {
             Self::Info(args) => info::run(&args),
             Self::Disasm(args) => disasm::run(&args),
+            Self::Lift(args) => lift::run(&args),
+            Self::Port(args) => port::run(&args),
+            Self::Worker => Ok(recubin::llvm::serve().map(|()| Outcome::Done)?),
         }
     }
 }

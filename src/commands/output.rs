@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::{NamedTempFile, TempDir, TempPath};
 
 /// A file or standard output. A file takes its name in [`Output::finish`]; dropped before that, it leaves nothing.
 pub struct Output {
@@ -33,6 +33,11 @@ impl Output {
             temporary.persist(path).map_err(|e| e.error).with_context(|| format!("cannot write {}", self.name))?;
         }
         Ok(())
+    }
+
+    pub fn write_whole(mut self, bytes: &[u8]) -> Result<()> {
+        self.write_all(bytes)?;
+        self.finish()
     }
 
     fn explain(&self, error: &io::Error) -> io::Error {
@@ -67,4 +72,51 @@ fn open(path: &Path, input: &Path) -> Result<(File, Option<(TempPath, PathBuf)>)
     let temporary = tempfile::Builder::new().prefix(".recubin-").permissions(permissions).tempfile_in(directory)?;
     let (file, temporary) = NamedTempFile::into_parts(temporary);
     Ok((file, Some((temporary, path))))
+}
+
+/// Where a command that translates several modules puts them.
+pub enum Destination {
+    File(Output),
+    Directory(Directory),
+}
+
+impl Destination {
+    pub fn open(path: Option<&Path>, is_directory: bool, input: &Path) -> Result<Self> {
+        let Some(path) = path.filter(|_| is_directory) else { return Output::create(path, input).map(Self::File) };
+        let stage = || {
+            let path = std::path::absolute(path)?;
+            let nearby = if path.exists() { &path } else { path.parent().unwrap_or(&path) };
+            let staging = tempfile::Builder::new().prefix(".recubin-").tempdir_in(nearby)?;
+            io::Result::Ok(Directory { path, staging })
+        };
+        stage().map(Self::Directory).with_context(|| format!("cannot write to the directory {}", path.display()))
+    }
+}
+
+/// A directory, which need not exist yet. No file appears in it until all are written.
+pub struct Directory {
+    path: PathBuf,
+    staging: TempDir,
+}
+
+impl Directory {
+    pub fn write(self, files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<()> {
+        let write = || {
+            let stage = |(name, bytes)| fs::write(self.staging.path().join(&name), bytes).map(|()| name);
+            let names = files.into_iter().map(stage).collect::<io::Result<Vec<String>>>()?;
+            fs::create_dir_all(&self.path)?;
+            names.iter().try_for_each(|name| fs::rename(self.staging.path().join(name), self.path.join(name)))
+        };
+        write().with_context(|| format!("cannot write to the directory {}", self.path.display()))
+    }
+}
+
+/// Whether a path is a directory, or is written as one.
+pub fn names_directory(path: &Path) -> bool {
+    path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/")
+}
+
+/// The format that has the name of the path's extension.
+pub fn format_by_extension<F: clap::ValueEnum>(path: &Path) -> Option<F> {
+    F::from_str(path.extension()?.to_str()?, true).ok()
 }

@@ -1,0 +1,91 @@
+//! `recubin lift`: machine code to LLVM IR.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use recubin::Bitcode;
+
+use super::output::{Destination, format_by_extension, names_directory};
+use super::work::{PassOptions, Work};
+use super::{Outcome, input::Input, report::ReportOptions};
+
+/// Lift machine code to LLVM IR
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    /// A .ll or .bc file, or a directory that gets a file for each module [default: standard output]
+    #[arg(short, long, value_name = "OUT")]
+    output: Option<PathBuf>,
+    /// What to write [default: by the output's extension, or else ll]
+    #[arg(long, ignore_case = true)]
+    emit: Option<Format>,
+    #[command(flatten)]
+    passes: PassOptions,
+    #[command(flatten)]
+    report: ReportOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    /// LLVM IR as text
+    Ll,
+    /// LLVM bitcode
+    Bc,
+    /// recubin's own IR, before LLVM sees it
+    Ir,
+}
+
+pub fn run(Args { input, output, emit, passes, report }: &Args) -> Result<Outcome> {
+    let (path, translator) = (output.as_deref().filter(|path| path.as_os_str() != "-"), passes.translator()?);
+    let format = emit.or_else(|| format_by_extension(path?)).unwrap_or(Format::Ll);
+    let garbles = format == Format::Bc && path.is_none() && std::io::stdout().is_terminal();
+    ensure!(!garbles, "bitcode is not for a terminal; name a file with -o");
+
+    let work = Work::read(input, &translator, None)?;
+    let is_directory = path.is_some_and(|path| names_directory(path) || path.extension().is_none() && !path.exists());
+    let (destination, report) = (Destination::open(path, is_directory, &input.file)?, report.open(&input.file, path)?);
+    if format == Format::Ir {
+        ensure!(work.kind.is_some(), "{}: --emit ir needs machine code, but this is LLVM IR", input.name());
+    } else if !is_directory {
+        work.check_mergeable("write them to a directory with -o DIR/")?;
+    }
+
+    let (lifted, statuses) = work.translate(translator, 1, |translator, module| match module.cubin() {
+        Some(cubin) if format == Format::Ir => translator.print_ir(cubin).try_map(|text| Ok(text.into_bytes())),
+        _ => translator.lift(module.source())?.try_map(|bitcode| match is_directory {
+            true => format.encode(bitcode),
+            false => Ok(bitcode.0),
+        }),
+    })?;
+    if !report.finish(&work, &statuses)? {
+        return Ok(Outcome::Refusals);
+    }
+    match destination {
+        Destination::Directory(directory) => {
+            let names = work.modules.iter().map(|module| format!("module{}.{}", module.number, format.extension()));
+            directory.write(names.zip(lifted))?;
+        }
+        Destination::File(file) if format == Format::Ir => file.write_whole(&lifted.concat())?,
+        Destination::File(file) => {
+            file.write_whole(&format.encode(Bitcode::link(lifted.into_iter().map(Bitcode).collect())?)?)?;
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+impl Format {
+    fn encode(self, bitcode: Bitcode) -> recubin::Result<Vec<u8>> {
+        if self == Self::Bc { Ok(bitcode.0) } else { bitcode.to_text().map(String::into_bytes) }
+    }
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Ll => "ll",
+            Self::Bc => "bc",
+            Self::Ir => "ir",
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Tells what became of each kernel, and decides whether the output is written.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use recubin::KernelStatus;
+use serde::Serialize;
+
+use super::{output::Output, work::Work};
+
+#[derive(clap::Args)]
+pub struct ReportOptions {
+    /// Write the output even if kernels are refused; each of those prints its name and traps when launched
+    #[arg(long)]
+    keep_going: bool,
+    /// Write what became of each kernel as JSON
+    #[arg(long, value_name = "OUT.json")]
+    report: Option<PathBuf>,
+}
+
+/// A report whose file is open, so that a bad path shows before the work and not after it.
+pub struct Report {
+    keep_going: bool,
+    file: Option<Output>,
+}
+
+#[derive(Serialize)]
+struct Contents<'a> {
+    format: u32,
+    ported: usize,
+    refused: usize,
+    kernels: Vec<Entry<'a>>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    name: &'a str,
+    module: usize,
+    from: Option<String>,
+    status: &'static str,
+    reason: Option<String>,
+    cause: Option<&'a str>,
+    address: Option<u32>,
+}
+
+impl ReportOptions {
+    pub fn open(&self, input: &Path, output: Option<&Path>) -> Result<Report> {
+        let place = |path: &Path| std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
+        let clashes = self.report.as_deref().is_some_and(|path| place(path) == place(output.unwrap_or("-".as_ref())));
+        ensure!(!clashes, "the report and the output cannot go to the same place");
+        let file = self.report.as_deref().map(|path| Output::create(Some(path), input)).transpose()?;
+        Ok(Report { keep_going: self.keep_going, file })
+    }
+}
+
+impl Report {
+    /// Lists the refusals, writes the report, and returns whether to write the output.
+    pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>]) -> Result<bool> {
+        let entries = work.modules.iter().zip(statuses).flat_map(|(module, kernels)| {
+            kernels.iter().map(|KernelStatus { name, refusal }| Entry {
+                name,
+                module: module.number,
+                from: module.cubin().map(|cubin| cubin.arch.to_string()),
+                status: if refusal.is_some() { "refused" } else { "ported" },
+                reason: refusal.as_ref().map(ToString::to_string),
+                cause: refusal.as_ref().map(|refusal| refusal.cause.as_str()),
+                address: refusal.as_ref().and_then(|refusal| refusal.address),
+            })
+        });
+        let kernels: Vec<_> = entries.collect();
+        let mut refused = 0;
+        for (name, reason) in kernels.iter().filter_map(|entry| Some((entry.name, entry.reason.as_ref()?))) {
+            eprintln!("refused {}: {reason}", name.escape_debug());
+            refused += 1;
+        }
+        if refused > 0 {
+            let consequence = match self.keep_going {
+                true => "they trap when launched",
+                false => "nothing was written (--keep-going writes the rest)",
+            };
+            eprintln!("{refused} of {} kernels refused; {consequence}", kernels.len());
+        }
+        if let Some(mut file) = self.file {
+            let contents = Contents { format: 1, ported: kernels.len() - refused, refused, kernels };
+            writeln!(file, "{}", serde_json::to_string_pretty(&contents)?)?;
+            file.finish()?;
+        }
+        Ok(refused == 0 || self.keep_going)
+    }
+}

@@ -1,0 +1,163 @@
+//! What `lift` and `port` share: their options, the modules to translate, the progress bar and the report.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use rayon::prelude::*;
+use recubin::binary::{Arch, ContainerKind, Cubin};
+use recubin::names::KernelFilter;
+use recubin::{Backend, KernelStatus, Passes, Recovery, Source, Translation, Translator};
+
+use super::input::Input;
+
+/// How code is lifted and optimised.
+#[derive(clap::Args)]
+pub struct PassOptions {
+    /// Optimisation level, 0 to 3 [default: 2, or none with --passes]
+    #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..=3))]
+    level: Option<u8>,
+    /// LLVM passes to run, written as for opt; they follow those of -O, if that is given
+    #[arg(long, value_name = "PIPELINE")]
+    passes: Option<String>,
+    /// Load an LLVM pass plugin; may be repeated
+    #[arg(long = "load-pass-plugin", value_name = "LIB")]
+    plugins: Vec<PathBuf>,
+    /// Leave out these steps of recovery, to find a fault
+    #[arg(long, value_name = "STEP,...")]
+    skip_recovery: Option<Recovery>,
+}
+
+impl PassOptions {
+    /// A translator that runs LLVM in copies of this program.
+    pub fn translator<'a>(&self) -> Result<Translator<'a>> {
+        for plugin in &self.plugins {
+            ensure!(plugin.is_file(), "--load-pass-plugin {}: there is no such file", plugin.display());
+        }
+        Ok(Translator {
+            recovery: self.skip_recovery.unwrap_or_default(),
+            passes: Passes { level: self.level, pipeline: self.passes.clone(), plugins: self.plugins.clone() },
+            backend: Backend::with_workers(std::env::current_exe().context("cannot find this program")?, ["worker"]),
+            progress: None,
+        })
+    }
+}
+
+/// The modules that a command works on.
+pub struct Work {
+    /// What kind of file they came from, or `None` for LLVM IR.
+    pub kind: Option<ContainerKind>,
+    pub modules: Vec<Module>,
+}
+
+pub struct Module {
+    /// Its place in the file, from 0.
+    pub number: usize,
+    pub code: Code,
+}
+
+pub enum Code {
+    Cubin(Cubin),
+    Llvm { ir: Vec<u8>, kernels: Vec<String>, without: Vec<String> },
+}
+
+impl Module {
+    pub fn source(&self) -> Source<'_> {
+        match &self.code {
+            Code::Cubin(cubin) => Source::Cubin(cubin),
+            Code::Llvm { ir, without, .. } => Source::Llvm { ir, without },
+        }
+    }
+
+    pub fn cubin(&self) -> Option<&Cubin> {
+        if let Code::Cubin(cubin) = &self.code { Some(cubin) } else { None }
+    }
+
+    fn kernel_count(&self) -> usize {
+        match &self.code {
+            Code::Cubin(cubin) => cubin.kernels.len(),
+            Code::Llvm { kernels, .. } => kernels.len(),
+        }
+    }
+
+    fn code_size(&self) -> usize {
+        self.cubin().map_or(0, |cubin| cubin.kernels.iter().map(|kernel| kernel.code.bytes.len()).sum())
+    }
+}
+
+impl Work {
+    /// Reads the input, and takes from each module the image that suits `target` best.
+    pub fn read(input: &Input, translator: &Translator<'_>, target: Option<Arch>) -> Result<Self> {
+        let contents = input.read()?;
+        if recubin::llvm::is_llvm_ir(&contents) {
+            ensure!(input.from.is_none(), "{}: --from picks machine code, but this is LLVM IR", input.name());
+            let names = translator.kernel_names(&contents).with_context(|| input.name())?;
+            input.check_patterns(names.iter().map(String::as_str))?;
+            let filter = KernelFilter::new(&input.kernels);
+            let (kernels, without) = names.into_iter().partition(|name| filter.matches(name));
+            let code = Code::Llvm { ir: contents.to_vec(), kernels, without };
+            return Ok(Self { kind: None, modules: vec![Module { number: 0, code }] });
+        }
+        let container = input.container(&contents)?;
+        let selected = input.select(&container, |images| Vec::from_iter(recubin::best_image(images, target)))?;
+        let lacking = container.modules.iter().filter(|module| input.candidates(module).is_empty()).count();
+        if lacking > 0 && input.kernels.is_empty() {
+            let wanted = input.from.map(|from| format!(" for {from}")).unwrap_or_default();
+            eprintln!(
+                "note: left out {lacking} of {} modules, which have no machine code{wanted}",
+                container.modules.len()
+            );
+        }
+        let modules = selected.into_iter().map(|it| Module { number: it.module, code: Code::Cubin(it.cubin) });
+        Ok(Self { kind: Some(container.kind), modules: modules.collect() })
+    }
+
+    /// Fails if two modules define one name, which keeps them from being written as one. `remedy` says what to do.
+    pub fn check_mergeable(&self, remedy: &str) -> Result<()> {
+        let mut owners = HashMap::new();
+        for (number, cubin) in self.modules.iter().filter_map(|module| Some((module.number, module.cubin()?))) {
+            let variables = cubin.variables.iter().map(|variable| &variable.name);
+            for name in cubin.kernels.iter().map(|kernel| &kernel.name).chain(variables) {
+                if let Some(other) = owners.insert(name, number).filter(|&other| other != number) {
+                    bail!("modules {other} and {number} both define {name:?}, so they cannot be merged; {remedy}");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Translates every module under a progress bar, in which each kernel takes `steps` steps.
+    pub fn translate<T: Send>(
+        &self,
+        translator: Translator<'_>,
+        steps: usize,
+        translate: impl Fn(&Translator<'_>, &Module) -> recubin::Result<Translation<T>> + Sync,
+    ) -> Result<(Vec<T>, Vec<Vec<KernelStatus>>)> {
+        let bar = ProgressBar::hidden().with_finish(indicatif::ProgressFinish::AndClear);
+        bar.set_style(ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed} so far, {eta} left")?);
+        bar.set_length((steps * self.modules.iter().map(Module::kernel_count).sum::<usize>()) as u64);
+        let advance = |kernels| {
+            if bar.is_hidden() && bar.elapsed() > Duration::from_millis(500) {
+                bar.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            bar.inc(kernels as u64);
+        };
+        let translator = Translator { progress: Some(&advance), ..translator };
+
+        // ptxas takes a module on one core, so the largest must not come last.
+        let mut order: Vec<_> = self.modules.iter().collect();
+        order.sort_by_key(|module| std::cmp::Reverse(module.code_size()));
+        let translate = |module: &Module| (module.number, translate(&translator, module));
+        let mut done: Vec<_> = order.into_iter().par_bridge().map(translate).collect();
+        done.sort_by_key(|&(number, _)| number);
+
+        let finish = |(number, result): (usize, recubin::Result<Translation<T>>)| match result {
+            Ok(Translation { output, kernels }) => Ok((output, kernels)),
+            Err(error) if self.modules.len() == 1 => Err(error.into()),
+            Err(error) => Err(anyhow::Error::new(error).context(format!("module {number}"))),
+        };
+        done.into_iter().map(finish).collect()
+    }
+}

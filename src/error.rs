@@ -1,0 +1,18 @@
+//! Why a whole request failed. A single kernel that cannot be translated is a [`Refusal`](crate::Refusal) instead.
+
+/// The result of a request to the library.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The file is damaged, or of a kind that we do not read.
+    #[error(transparent)]
+    Binary(#[from] recubin_binary::Error),
+    /// The file has GPU code, but none of it is machine code.
+    #[error("no machine code, only PTX or other forms that a driver compiles")]
+    NoMachineCode,
+    /// LLVM or ptxas failed, and no one kernel is to blame.
+    #[error(transparent)]
+    Backend(#[from] recubin_llvm::Error),
+}

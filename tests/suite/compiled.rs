@@ -1,0 +1,95 @@
+//! Our own kernels as machine code, and the judges that run their ports.
+
+use std::path::PathBuf;
+
+use rayon::prelude::*;
+use recubin::binary::{Arch, Cubin};
+use recubin::names::KernelFilter;
+use recubin::{Backend, Ptxas, Target, Translation, Translator};
+use recubin_kernels::{Argument, Case, Toolkit};
+use recubin_oracle::{Device, Launch, Module, Program, Schedule};
+
+/// Makes a test of `$test(toolkit, sm)` for each pair.
+macro_rules! for_generations {
+    ($test:ident: $($name:ident = $toolkit:ident $sm:literal),* $(,)?) => {$(
+        #[test]
+        fn $name() {
+            $test(recubin_kernels::Toolkit::$toolkit, $sm);
+        }
+    )*};
+}
+pub(crate) use for_generations;
+
+pub fn translator() -> Translator<'static> {
+    Translator {
+        backend: Backend::with_workers(env!("CARGO_BIN_EXE_recubin").into(), ["worker"]),
+        ..Default::default()
+    }
+}
+
+pub fn ptxas() -> Ptxas {
+    Ptxas::find(Some(&recubin_toolchain::locate("ptxas-12.9").unwrap())).unwrap()
+}
+
+pub fn target(sm: u32) -> Target {
+    Target::new(Arch::new(sm)).unwrap()
+}
+
+/// A PTX module after ptxas. If `RECUBIN_KERNEL` holds a pattern, only the kernels that match it are kept.
+pub struct Compiled {
+    pub path: PathBuf,
+    pub cubin: Cubin,
+}
+
+impl Compiled {
+    pub fn new(toolkit: Toolkit, ptx: &str, sm: u32) -> Self {
+        let path = toolkit.cubin(ptx, sm).unwrap();
+        let mut cubin = Cubin::parse(&std::fs::read(&path).unwrap()).unwrap();
+        let filter = KernelFilter::new(std::env::var("RECUBIN_KERNEL").ok());
+        cubin.kernels.retain(|kernel| filter.matches(&kernel.name));
+        Self { path, cubin }
+    }
+
+    pub fn from_cuda(toolkit: Toolkit, source: &str, sm: u32) -> Self {
+        Self::new(toolkit, &toolkit.ptx(source, sm).unwrap(), sm)
+    }
+
+    /// A line for each kernel that was refused or that fails `check`.
+    pub fn failures<T>(
+        &self,
+        translation: &Translation<T>,
+        check: impl Fn(&str) -> Result<(), String> + Sync,
+    ) -> Vec<String> {
+        let failures = translation.kernels.par_iter().filter_map(|kernel| {
+            let refusal = kernel.refusal.as_ref().map(|refusal| format!("refused: {refusal}"));
+            let failure = refusal.or_else(|| check(&kernel.name).err())?;
+            Some(format!("{} {} -k {}: {failure}", self.cubin.arch, self.path.display(), kernel.name))
+        });
+        failures.collect()
+    }
+}
+
+#[track_caller]
+pub fn assert_none(failures: &[String]) {
+    assert!(failures.is_empty(), "{} kernels fail:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// What a launch in the PTX oracle leaves in each buffer.
+pub fn interpret(module: &Module, case: &Case, schedule: Schedule) -> Result<Vec<Vec<u8>>, String> {
+    let program = Program::load(module, &case.kernel).map_err(|error| format!("the oracle: {error}"))?;
+    let (mut device, mut buffers) = (Device::default(), Vec::new());
+    device.step_limit = 20_000_000;
+    let argument = |argument: &Argument| match argument {
+        Argument::Value(bytes) => bytes.clone(),
+        Argument::Buffer(buffer) => {
+            let address = device.allocate(&buffer.initial);
+            buffers.push((address, buffer.initial.len()));
+            address.to_le_bytes().to_vec()
+        }
+    };
+    let arguments: Vec<_> = case.arguments.iter().map(argument).collect();
+    let arguments: Vec<_> = arguments.iter().map(Vec::as_slice).collect();
+    let launch = Launch { grid: case.grid, block: case.block, shared: case.shared };
+    device.launch(&program, launch, &arguments, schedule).map_err(|fault| fault.to_string())?;
+    Ok(buffers.into_iter().map(|(address, size)| device.read(address, size).unwrap()).collect())
+}

@@ -1,0 +1,56 @@
+//! Ports of our CUDA kernels give their known answers when every thread runs on its own.
+
+use recubin::binary::Cubin;
+use recubin_kernels::{Toolkit, suites};
+use recubin_oracle::{Module, Order, Schedule};
+
+use crate::compiled::{Compiled, assert_none, for_generations, interpret, ptxas, target, translator};
+
+for_generations! { ports_give_the_answers:
+    sm_50_by_11_8 = OLD 50, sm_52_by_12_9 = NEW 52, sm_60_by_11_8 = OLD 60, sm_61_by_12_9 = NEW 61,
+    sm_70_by_11_8 = OLD 70, sm_70_by_12_9 = NEW 70, sm_75_by_11_8 = OLD 75, sm_75_by_12_9 = NEW 75,
+    sm_80_by_11_8 = OLD 80, sm_80_by_12_9 = NEW 80, sm_86_by_11_8 = OLD 86, sm_89_by_12_9 = NEW 89,
+}
+
+fn ports_give_the_answers(toolkit: Toolkit, sm: u32) {
+    let (translator, target) = (translator(), target(if toolkit == Toolkit::OLD { 120 } else { 90 }));
+    let mut failures = Vec::new();
+    for suite in suites().into_iter().filter(|suite| suite.since <= sm) {
+        let (compiled, cases) = (Compiled::from_cuda(toolkit, suite.source, sm), suite.cases(sm));
+        let ported = translator.assemble(&compiled.cubin, target, &ptxas()).unwrap();
+        assert_same_interface(&compiled.cubin, &Cubin::parse(&ported.output.cubin).unwrap());
+        let module = Module::parse(&ported.output.ptx).unwrap();
+        failures.extend(compiled.failures(&ported, |kernel| {
+            for case in cases.iter().filter(|case| case.kernel == kernel) {
+                for schedule in [Order::Forward, Order::Reverse, Order::Seeded(sm.into())].map(Schedule::Independent) {
+                    let checked = interpret(&module, case, schedule).and_then(|results| case.check(&results));
+                    checked.map_err(|failure| format!("schedule {schedule}: {failure}"))?;
+                }
+            }
+            Ok(())
+        }));
+    }
+    assert_none(&failures);
+}
+
+fn assert_same_interface(original: &Cubin, ported: &Cubin) {
+    for kernel in &original.kernels {
+        let port = ported.kernel(&kernel.name).expect(&kernel.name);
+        assert_eq!((&kernel.parameters, kernel.max_threads), (&port.parameters, port.max_threads), "{}", kernel.name);
+    }
+    for variable in &original.variables {
+        let port = ported.variables.iter().find(|port| port.name == variable.name).expect(&variable.name);
+        assert_eq!((variable.size, variable.space), (port.size, port.space), "{}", variable.name);
+    }
+}
+
+/// The schedules would prove nothing if the source's own PTX passed under them.
+#[test]
+fn a_plain_recompile_of_lockstep_code_fails() {
+    let suite = suites().into_iter().find(|suite| suite.name == "warp").unwrap();
+    let module = Module::parse(&Toolkit::OLD.ptx(suite.source, 50).unwrap()).unwrap();
+    let case = suite.cases(50).into_iter().find(|case| case.kernel == "lockstep_reduction").unwrap();
+    let check = |schedule| case.check(&interpret(&module, &case, schedule).unwrap());
+    assert_eq!(check(Schedule::Lockstep(Order::Forward)), Ok(()));
+    assert!(check(Schedule::Independent(Order::Forward)).is_err());
+}
