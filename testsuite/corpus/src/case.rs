@@ -88,17 +88,17 @@ impl Replay {
         let texts = [self.module(REFERENCE)?, self.module(PORT)?];
         let (reference, port) = (meaning::reference(&texts[0], &kernel, seed)?, Program::load(&texts[1], &kernel)?);
         let Comparison { verdict, trials, bytes, .. } = reference.compare(&port, Source::of_generation(from));
-        println!("{kernel}, sm_{from} to sm_{to}");
+        say!("{kernel}, sm_{from} to sm_{to}");
         match verdict {
-            Verdict::Equal => println!("equal on {bytes} bytes in {trials} trials"),
-            Verdict::WithinBounds => println!("within the bounds of its approximate instructions in {trials} trials"),
-            Verdict::Inconclusive(reason) => println!("inconclusive: {reason}"),
+            Verdict::Equal => say!("equal on {bytes} bytes in {trials} trials"),
+            Verdict::WithinBounds => say!("within the bounds of its approximate instructions in {trials} trials"),
+            Verdict::Inconclusive(reason) => say!("inconclusive: {reason}"),
             Verdict::Different(difference) => {
-                println!("{}", difference.explain(&texts[0], &texts[1]));
+                say!("{}", difference.explain(&texts[0], &texts[1]));
                 let traces = self.trace.then(|| reference.trace(&port, &difference, self.thread));
                 for ((name, text), trace) in [REFERENCE, PORT].iter().zip(&texts).zip(traces.into_iter().flatten()) {
                     let trace = if self.all || self.thread.is_some() { trace } else { trace.slice(&difference) };
-                    println!("\n{name}:\n{}", trace.listing(text));
+                    say!("\n{name}:\n{}", trace.listing(text));
                 }
                 return Ok(false);
             }

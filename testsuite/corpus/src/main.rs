@@ -1,5 +1,13 @@
 //! `cargo xtask corpus`: ports vendor libraries with the `recubin` command, and checks what it writes.
 
+/// `println!`, but a reader such as `head` may stop listening.
+macro_rules! say {
+    ($($argument:tt)*) => {{
+        use std::io::Write;
+        _ = writeln!(std::io::stdout(), $($argument)*);
+    }};
+}
+
 mod case;
 mod interface;
 mod library;
@@ -124,7 +132,7 @@ impl Run {
             eprintln!("{}: {:.1} s", library.name, start.elapsed().as_secs_f64());
         }
         anyhow::ensure!(!tallies.is_empty(), "no kernel matches --kernel and --from");
-        print!("{tallies}");
+        say!("{tallies}");
         Ok(tallies.is_clean())
     }
 }

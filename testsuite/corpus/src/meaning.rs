@@ -158,7 +158,7 @@ impl<'a> Batch<'a> {
                 let directory = case.save(&run.out, &label, text, cubin, &ptx.extract(&[name], to.sm)?)?;
                 let replay = ["cargo xtask corpus replay".to_owned(), directory.display().to_string()];
                 let replay: Vec<_> = replay.into_iter().chain(run.recubin.options()).collect();
-                println!("{label}: {name}\n  {}\n  {}", difference.symptom, replay.join(" "));
+                say!("{label}: {name}\n  {}\n  {}", difference.symptom, replay.join(" "));
             } else if part == Part::Compiled && run.has(Part::Mutation) {
                 let rng = &mut Rng::new(mix(run.seed ^ u64::from(from.sm) << 32, hash_text(name)));
                 for mutant in mutate(reference, ptx, name, source, run.mutants, rng)? {

@@ -157,7 +157,7 @@ impl Row {
         let from = self.key.2.map_or(String::new(), |from| format!(" {from}"));
         let example = format!("{}{from} {kernel}: {reason}", self.key.1);
         if self.verbose && column != "left out" {
-            println!("{column}: {example}");
+            say!("{column}: {example}");
         }
         self.tally.add_cause((column, cause(&outcome, reason).to_owned()), 1, &example);
     }

@@ -1,7 +1,7 @@
 //! Integer sums with their carries, absolute values, minima and maxima.
 
 use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
-use recubin_sass::Modifier;
+use recubin_sass::{Modifier, Operand, OperandKind};
 use smallvec::SmallVec;
 
 use super::operands::Term;
@@ -63,7 +63,12 @@ impl Sum {
 /// Maxwell's `IADD` and `IADD3`, which carry through the condition codes.
 pub fn with_flags(m: &mut Machine<'_>, count: usize) -> Result {
     let (destination, sets_flags) = m.destination_and_flags()?;
+    let short_immediate = matches!(m.operands, [_, Operand { kind: OperandKind::Integer(_), .. }, _]);
     let mut terms = (0..count).map(|_| m.term(Type::I32)).collect::<Result<SmallVec<[Term; 3]>>>()?;
+    if short_immediate && count == 3 {
+        // Listings show the 20 bits of `IADD3`'s immediate without their sign: ptxas writes -15 as 0xffff1.
+        terms[1].value = m.field(Sign::Signed, terms[1].value, 0, 20);
+    }
     if m.has(Modifier::RS) {
         // The first two are added in 33 bits and shifted, which is how XMAD products are put together.
         m.require(count == 3 && !terms[0].negated && !terms[1].negated)?;

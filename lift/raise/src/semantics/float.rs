@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use recubin_ir::{Approximation, FloatMode, Op, Rounding, Type, Value};
+use recubin_ir::{Approximation, FloatMode, Op, Outcomes, Rounding, Type, Value};
 use recubin_sass::Modifier;
 
 use super::operands::Destination;
@@ -42,11 +42,16 @@ pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
     finish(m, destination, Op::Fma, &operands)
 }
 
-/// `d, a, b, P`: the minimum where `P` holds, else the maximum.
+/// `d, a, b, P`: the minimum where `P` holds, else the maximum. A NaN wins only under `.NAN`.
 pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
     let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
     let operands = flushed(m, operands);
-    let result = extreme(m, operands)?;
+    let mut result = extreme(m, operands)?;
+    if ty == Type::F32 && m.has(Modifier::NAN) {
+        let unordered = m.make(Op::FCompare(Outcomes::UNORDERED), Type::Bool, &operands);
+        let nan = m.int(ty, 0x7fff_ffff);
+        result = m.select(unordered, nan, result);
+    }
     m.write(destination, result)
 }
 
