@@ -16,6 +16,13 @@ const DEFAULT_SAMPLE: usize = 20;
 /// The most kernels that go through ptxas and recubin at once.
 const BATCH: usize = 24;
 
+/// Shipped code that its library's public headers show to come from other source than the PTX: a part of the kernels'
+/// names, and the last generation with that source. The two agree on valid data, which a blind launch does not have.
+const OTHER_SOURCE: [(&str, u32); 1] = [
+    // curand_kernel.h has this generator in doubles unless `__CUDA_ARCH__ > 600`, and then in integers.
+    ("curandStateMRG32k3a", 60),
+];
+
 /// A sampled kernel.
 struct Subject<'a> {
     name: &'a str,
@@ -116,6 +123,8 @@ impl<'a> Batch<'a> {
         for &subject in subjects {
             if cubin.kernel(subject.name).is_none() {
                 row.count(subject.name, Outcome::LeftOut("it is not shipped for this generation".to_owned()));
+            } else if OTHER_SOURCE.iter().any(|&(part, last)| subject.name.contains(part) && from.sm <= last) {
+                row.count(subject.name, Outcome::LeftOut("it was compiled from other source".to_owned()));
             } else if subject.reference.program().may_fuse() {
                 row.count(subject.name, Outcome::LeftOut("ptxas may have fused a multiply and an add".to_owned()));
             } else {

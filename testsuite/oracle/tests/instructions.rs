@@ -38,6 +38,7 @@ fn every_instruction_gives_its_result() {
             // The addend of a wide multiplication is wide, and the amount of a shift has 32 bits.
             let bits = match widths(opcode).pop().unwrap() {
                 bits if index == 3 && opcode.contains(".wide") => 2 * bits,
+                16 if source.starts_with("0f") => 32,
                 _ if index == 2 && opcode.starts_with("sh") => 32,
                 bits => bits,
             };

@@ -82,6 +82,16 @@ fn wrong_masks_are_faults() {
 }
 
 #[test]
+fn lanes_may_only_go_round_a_barrier_to_exit() {
+    let lockstep = |text: &str| run(text, Launch::linear(1, 32), Schedule::Lockstep(Order::Forward));
+    let round = "setp.ge.u32 %p1, %r0, 5; @%p1 bra AFTER; bar.sync 0; AFTER:";
+    assert_eq!(lockstep(round), Err(FaultKind::DivergentBarrier));
+    assert!(lockstep(&format!("{round} ret;")).is_ok());
+    assert_eq!(fault("setp.ge.u32 %p1, %r0, 5; @%p1 bar.sync 0; @!%p1 bar.sync 0;"), FaultKind::Deadlock);
+    check("setp.ge.u32 %p1, %r0, 5; @%p1 barrier.sync 0; @!%p1 barrier.sync 0; mov.u32 %r1, 1;", 32, |_| 1);
+}
+
+#[test]
 fn barriers_order_shared_memory_and_reduce() {
     let text = ".shared .align 4 .b8 s[384]; mad.lo.u32 %r2, %r0, 4, s; st.shared.u32 [%r2], %r0; bar.sync 0;
         mad.lo.u32 %r2, %r0, -4, s; ld.shared.u32 %r1, [%r2+380];";

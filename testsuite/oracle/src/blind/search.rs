@@ -183,7 +183,8 @@ impl<'a> Search<'a> {
         if !is_wanted {
             return Ok(None);
         }
-        let rounds = if self.roles.cooperates { 3 } else { 2 };
+        // The fourth round runs in lockstep, which is where a divergent barrier shows.
+        let rounds = if self.roles.cooperates { 4 } else { 2 };
         let trial = trial.validated(self.program, rounds, self.roles.may_need_lockstep, &mut self.spent);
         let trial = trial.ok_or("the reference disagrees with itself")?;
         let is_new = absorb(&mut self.covered, &trial.coverage)

@@ -5,7 +5,8 @@
 
 use super::block::{Barrier, Block, lanes};
 use super::thread::Thread;
-use super::{Fault, FaultKind, Machine};
+use super::{Fault, FaultKind, Machine, Schedule};
+use crate::program::order::waits_beyond;
 use crate::program::{Arrival, Collective, Op, Reduction};
 use crate::semantics::Width;
 
@@ -36,7 +37,14 @@ impl<'a> Machine<'a> {
                     self.try_collective(block, warp, lane);
                 }
             }
-            _ => {
+            ref barrier => {
+                let thread = first + group.trailing_zeros() as usize;
+                if let (Op::Barrier { aligned: true, .. }, Schedule::Lockstep(_)) = (barrier, self.schedule) {
+                    let mut others = lanes(block.warps[warp].ready & !group).map(|lane| &block.threads[first + lane]);
+                    if others.any(|other| waits_beyond(&self.program.code, block.threads[thread].pc, other.pc)) {
+                        return Err(self.fault(block, thread, FaultKind::DivergentBarrier));
+                    }
+                }
                 block.warps[warp].ready &= !group;
                 block.warps[warp].at_barrier |= group;
                 self.try_arrival(block, warp);
@@ -122,11 +130,12 @@ impl<'a> Machine<'a> {
         }
         let wish = |lane: usize| {
             let thread = &block.threads[warp * 32 + lane];
-            let Op::Barrier { arrival, id, threads, .. } = *self.op(thread) else { return None };
-            Some((arrival, thread.get(id) as usize % 16, threads.map(|slot| thread.get(slot) as u32 / 32)))
+            let Op::Barrier { arrival, aligned, id, threads, .. } = *self.op(thread) else { return None };
+            let warps = threads.map(|slot| thread.get(slot) as u32 / 32);
+            Some((arrival, thread.get(id) as usize % 16, warps, aligned.then_some(thread.pc)))
         };
         let first = wish(live.trailing_zeros() as usize);
-        let Some((arrival, id, expected)) = first.filter(|_| lanes(live).all(|lane| wish(lane) == first)) else {
+        let Some((arrival, id, expected, _)) = first.filter(|_| lanes(live).all(|lane| wish(lane) == first)) else {
             return;
         };
         block.warps[warp].at_barrier = 0;

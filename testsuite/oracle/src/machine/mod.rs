@@ -115,6 +115,8 @@ pub enum FaultKind {
     StackOverflow,
     #[error("the lane is not in its own mask {mask:#010x}")]
     NotInMask { mask: u32 },
+    #[error("only part of a warp comes to an aligned barrier")]
+    DivergentBarrier,
     #[error("deadlock")]
     Deadlock,
     #[error("too many steps")]

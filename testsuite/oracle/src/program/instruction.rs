@@ -121,7 +121,8 @@ impl<'a> Builder<'a> {
     }
 
     fn barrier(&mut self, opcode: &mut Opcode, operands: &[Operand<'a>]) -> Option<()> {
-        opcode.ignore(|modifier| matches!(modifier, "cta" | "aligned"));
+        opcode.take("cta");
+        let aligned = opcode.take("aligned") || opcode.name == "bar";
         let (arrival, result, source, operands) = match (opcode.take_any(&["sync", "arrive", "red"])?, operands) {
             ("sync", _) => (Arrival::Wait, SINK, ZERO, operands),
             ("arrive", _) => (Arrival::Pass, SINK, ZERO, operands),
@@ -134,7 +135,14 @@ impl<'a> Builder<'a> {
             _ => return None,
         };
         let slots = self.sources(operands, None)?;
-        self.emit(Op::Barrier { arrival, id: *slots.first()?, threads: slots.get(1).copied(), result, source });
+        self.emit(Op::Barrier {
+            arrival,
+            aligned,
+            id: *slots.first()?,
+            threads: slots.get(1).copied(),
+            result,
+            source,
+        });
         Some(())
     }
 

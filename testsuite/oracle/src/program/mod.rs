@@ -7,7 +7,7 @@ mod access;
 mod builder;
 mod instruction;
 pub(crate) mod layout;
-mod order;
+pub(crate) mod order;
 mod special;
 
 use std::ops::Range;
@@ -122,6 +122,8 @@ pub(crate) enum Op {
     },
     Barrier {
         arrival: Arrival,
+        /// All lanes of a warp must come to this very instruction.
+        aligned: bool,
         id: Slot,
         threads: Option<Slot>,
         result: Slot,

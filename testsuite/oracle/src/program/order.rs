@@ -26,6 +26,23 @@ fn successors(code: &[Inst], pc: usize) -> Vec<usize> {
     successors
 }
 
+/// Whether a lane at `lane` has gone round the barrier at `barrier`, to a place where the two paths meet and go on.
+/// A lane that has only to exit holds nobody up.
+pub fn waits_beyond(code: &[Inst], barrier: u32, lane: u32) -> bool {
+    let reachable = |start: u32| {
+        let (mut seen, mut work) = (vec![false; code.len()], vec![start as usize]);
+        while let Some(pc) = work.pop() {
+            if !std::mem::replace(&mut seen[pc], true) {
+                work.extend(successors(code, pc));
+            }
+        }
+        seen
+    };
+    let does_work = |inst: &Inst| !matches!(inst.op, Op::Compute { .. } | Op::Branch { .. } | Op::Return | Op::Exit);
+    let shared = reachable(barrier).into_iter().zip(reachable(lane)).map(|(one, other)| one && other);
+    shared.zip(code).any(|(is_shared, inst)| is_shared && does_work(inst))
+}
+
 impl Order {
     /// Ranks `code`, and marks where a step of a warp in lockstep ends.
     pub fn new(code: &mut [Inst]) -> Self {

@@ -41,6 +41,16 @@ pub fn meaning(opcode: &mut Opcode, ty: Type) -> Option<Eval> {
     Some(if ty.packed { on_both_halves(element, ty.bits) } else { element })
 }
 
+/// `add.f32.f16` and its like, from sm_100: all sources but the last are narrow.
+pub fn mixed_precision(opcode: &mut Opcode) -> Option<Eval> {
+    let [wide, narrow] = opcode.types[..] else { return None };
+    let is_fma = opcode.name == "fma";
+    let (wide, narrow) = (Format::of(wide)?, Format::of(narrow).filter(|_| !narrow.packed)?);
+    let operation = element(opcode, wide).filter(|_| is_fma || matches!(opcode.name, "add" | "sub"))?;
+    let widen = move |bits| wide.write(narrow.read(bits, false), Round::Nearest);
+    Some(eval!(|latitude; a, b, c, _| operation(latitude, widen(a), if is_fma { widen(b) } else { b }, c, 0)))
+}
+
 fn element(opcode: &mut Opcode, format: Format) -> Option<Eval> {
     let ftz = opcode.take("ftz");
     if let Some(accuracy) = opcode.take_any(&["approx", "full"]) {

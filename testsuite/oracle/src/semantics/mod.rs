@@ -70,6 +70,8 @@ pub fn meaning(opcode: &mut Opcode) -> Option<Eval> {
         "set" | "setp" => comparison(opcode, false),
         "cvt" => convert::meaning(opcode),
         name if name.starts_with('v') => video::meaning(opcode),
+        "dp4a" | "dp2a" => integer::meaning(opcode, ty),
+        _ if opcode.types.len() > 1 => float::mixed_precision(opcode),
         _ if ty.is_float() => float::meaning(opcode, ty),
         _ if ty.packed => {
             let element = integer::meaning(opcode, Type { packed: false, ..ty })?;
