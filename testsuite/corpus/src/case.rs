@@ -24,11 +24,13 @@ pub struct Case {
     from: u32,
     to: u32,
     seed: u64,
+    lockstep: bool,
 }
 
 impl Case {
-    pub fn new(kernel: &str, from: Arch, to: Arch, seed: u64) -> Self {
-        Self { format: FORMAT, kernel: kernel.to_owned(), from: from.sm, to: to.sm, seed }
+    pub fn new(kernel: &str, from: Arch, to: Arch, seed: u64, source: Source) -> Self {
+        let lockstep = source == Source::Lockstep;
+        Self { format: FORMAT, kernel: kernel.to_owned(), from: from.sm, to: to.sm, seed, lockstep }
     }
 
     /// Returns the case's directory. A kernel's name can be anything, so only its hash goes into that.
@@ -75,7 +77,8 @@ impl Replay {
 
     /// Returns whether the port agrees with the reference.
     pub fn run(&self) -> Result<bool> {
-        let Case { format, kernel, from, to, seed } = serde_json::from_slice(&self.read(CASE)?).context(CASE)?;
+        let Case { format, kernel, from, to, seed, lockstep } =
+            serde_json::from_slice(&self.read(CASE)?).context(CASE)?;
         ensure!(format == FORMAT, "{CASE} is of format {format}, not {FORMAT}");
         if !self.keep {
             let output = self.recubin.run(&self.read(CUBIN)?, &[&kernel], Product::Ptx(Arch::new(to)))?;
@@ -87,7 +90,8 @@ impl Replay {
         }
         let texts = [self.module(REFERENCE)?, self.module(PORT)?];
         let (reference, port) = (meaning::reference(&texts[0], &kernel, seed)?, Program::load(&texts[1], &kernel)?);
-        let Comparison { verdict, trials, bytes, .. } = reference.compare(&port, Source::of_generation(from));
+        let source = if lockstep { Source::Lockstep } else { Source::Independent };
+        let Comparison { verdict, trials, bytes, .. } = reference.compare(&port, source);
         say!("{kernel}, sm_{from} to sm_{to}");
         match verdict {
             Verdict::Equal => say!("equal on {bytes} bytes in {trials} trials"),

@@ -24,7 +24,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use recubin_binary::Arch;
-use recubin_oracle::mix;
+use recubin_oracle::{Source, mix};
 
 use library::Library;
 use ptxas::Ptxas;
@@ -93,6 +93,9 @@ pub struct Run {
     /// The compilers of the reference, which take turns
     #[arg(long, value_name = "VERSION", value_delimiter = ',', default_value = "11.8,12.9")]
     ptxas: Vec<Ptxas>,
+    /// Hold ports from sm_70 on, too, to what the reference does in lockstep
+    #[arg(long)]
+    lockstep: bool,
     /// Mutants of each port
     #[arg(long, value_name = "N", default_value_t = 10)]
     mutants: usize,
@@ -117,6 +120,10 @@ impl Run {
     /// The target for a module. It does not depend on what else is in the run, so a narrower run repeats a wider one.
     fn target(&self, module: usize, from: Arch) -> Arch {
         self.to[(module + (mix(self.seed, from.sm.into()) >> 32) as usize) % self.to.len()]
+    }
+
+    fn source(&self, sm: u32) -> Source {
+        if self.lockstep { Source::Lockstep } else { Source::of_generation(sm) }
     }
 
     /// Returns whether all is well.

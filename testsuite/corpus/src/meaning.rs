@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 use recubin_binary::Arch;
-use recubin_oracle::{Comparison, Module, Program, Reference, Rng, Source, Verdict, hash_text, mix, mutate};
+use recubin_oracle::{Comparison, Module, Program, Reference, Rng, Verdict, hash_text, mix, mutate};
 
 use crate::case::Case;
 use crate::library::{Library, sample};
@@ -16,11 +16,14 @@ const DEFAULT_SAMPLE: usize = 20;
 /// The most kernels that go through ptxas and recubin at once.
 const BATCH: usize = 24;
 
-/// Shipped code that its library's public headers show to come from other source than the PTX: a part of the kernels'
-/// names, and the last generation with that source. The two agree on valid data, which a blind launch does not have.
-const OTHER_SOURCE: [(&str, u32); 1] = [
+/// Shipped code that is known to come from other source than its library's PTX: a part of the kernels' names, and the
+/// last generation for which that holds. The part `compiled` still checks these kernels.
+const OTHER_SOURCE: [(&str, u32); 3] = [
     // curand_kernel.h has this generator in doubles unless `__CUDA_ARCH__ > 600`, and then in integers.
     ("curandStateMRG32k3a", 60),
+    // These have a block size for each generation built in, as the factor of `%ctaid.x` shows.
+    ("gen_sequenced_Philox_polluted", u32::MAX),
+    ("curand_distribution_t", u32::MAX),
 ];
 
 /// A sampled kernel.
@@ -84,7 +87,7 @@ impl<'a> Batch<'a> {
         if run.has(Part::Oracle) {
             let mut row = self.row(Part::Oracle, None);
             for Subject { name, reference, .. } in subjects {
-                row.count_comparison(name, &reference.compare(reference.program(), Source::Independent));
+                row.count_comparison(name, &reference.compare(reference.program(), run.source(self.ptx.target())));
             }
             tallies.absorb(row.into());
         }
@@ -139,7 +142,7 @@ impl<'a> Batch<'a> {
     }
 
     fn port_and_compare(&self, part: Part, from: Arch, cubin: &[u8], subjects: &[&Subject]) -> Result<Tallies> {
-        let (run, source) = (self.run, Source::of_generation(from.sm));
+        let (run, source) = (self.run, self.run.source(from.sm));
         let names: Vec<&str> = subjects.iter().map(|subject| subject.name).collect();
         let to = run.target(self.module, from);
         let ported = run.recubin.run(cubin, &names, Product::Ptx(to))?.and_then(|output| {
@@ -162,7 +165,7 @@ impl<'a> Batch<'a> {
             let comparison = reference.compare(&Program::load(ptx, name)?, source);
             row.count_comparison(name, &comparison);
             if let Comparison { verdict: Verdict::Different(difference), .. } = &comparison {
-                let case = Case::new(name, from, to, run.seed);
+                let case = Case::new(name, from, to, run.seed, source);
                 let label = format!("{}-{}-{from}", self.library.name, row.part_name());
                 let directory = case.save(&run.out, &label, text, cubin, &ptx.extract(&[name], to.sm)?)?;
                 let replay = ["cargo xtask corpus replay".to_owned(), directory.display().to_string()];
