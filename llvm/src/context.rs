@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, rc::Rc};
 
 use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
-use inkwell::llvm_sys::{LLVMDiagnosticSeverity, core, ir_reader, linker};
+use inkwell::llvm_sys::{LLVMDiagnosticSeverity, core, ir_reader, linker, support};
 use inkwell::{context::Context, memory_buffer::MemoryBuffer, module::Module};
 
 use crate::{Error, Result};
@@ -37,6 +37,13 @@ extern "C" fn record(diagnostic: LLVMDiagnosticInfoRef, errors: *mut c_void) {
             (*errors.cast::<Errors>()).borrow_mut().push(message);
         }
     }
+}
+
+/// Sets one of LLVM's command-line options for the whole process.
+pub(crate) fn set_option(option: &'static CStr) {
+    let arguments = [c"recubin".as_ptr(), option.as_ptr()];
+    // SAFETY: the count is that of the array, and all the strings are static and end in zero.
+    unsafe { support::LLVMParseCommandLineOptions(2, arguments.as_ptr(), c"".as_ptr()) };
 }
 
 /// # Safety

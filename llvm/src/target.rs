@@ -92,7 +92,11 @@ impl Target {
     /// LLVM's default options fuse a multiply and an add only where the IR allows it, and assume no fast math.
     pub(crate) fn machine(self, level: OptimizationLevel) -> Result<TargetMachine> {
         static INITIALIZE: Once = Once::new();
-        INITIALIZE.call_once(|| targets::Target::initialize_nvptx(&InitializationConfig::default()));
+        INITIALIZE.call_once(|| {
+            targets::Target::initialize_nvptx(&InitializationConfig::default());
+            // LLVM 22's straight-line strength reduction takes `sext(a + b)` in an address for `sext(a) + sext(b)`.
+            crate::context::set_option(c"-opt-disable=slsr");
+        });
         let (triple, cpu, features) = (TargetTriple::create(TRIPLE), self.arch.to_string(), self.features());
         let machine = targets::Target::from_triple(&triple).ok().and_then(|nvptx| {
             nvptx.create_target_machine(&triple, &cpu, &features, level, RelocMode::Default, CodeModel::Default)

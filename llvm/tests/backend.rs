@@ -35,6 +35,22 @@ fn a_multiply_and_an_add_are_rounded_apart_at_every_level() {
 }
 
 #[test]
+fn an_index_that_may_wrap_is_summed_before_it_is_extended() {
+    let ir = "
+        define ptx_kernel void @k(ptr addrspace(1) %base, i32 %a, i32 %b, i32 %c) {
+          %first = add i32 %a, %b
+          %p = getelementptr i8, ptr addrspace(1) %base, i32 %first
+          store i8 1, ptr addrspace(1) %p
+          %second = add i32 %first, %c
+          %q = getelementptr i8, ptr addrspace(1) %base, i32 %second
+          store i8 2, ptr addrspace(1) %q
+          ret void
+        }";
+    let ptx = generate(&job(), ir).unwrap();
+    assert_eq!(ptx.matches("add.s32").count(), 2, "{ptx}");
+}
+
+#[test]
 fn joined_pieces_share_variables_and_keep_their_private_symbols() {
     let piece = |kernel: &str, factor: u32| {
         let ir = format!(

@@ -50,8 +50,9 @@ impl Order {
         for pc in 0..code.len() {
             code[pc].ends_step |= match &code[pc].op {
                 Op::Compute { .. } => false,
+                // ptxas reorders plain global accesses, so lockstep does not decide a race among those.
                 Op::Load { access, .. } | Op::Store { access, .. } => {
-                    matches!(access.space, Space::Generic | Space::Global | Space::Shared)
+                    access.polls || matches!(access.space, Space::Generic | Space::Shared)
                 }
                 _ => true,
             };
