@@ -1,6 +1,6 @@
 //! Constant folding of integer operations, and the identities that need no thought. These always apply.
 
-use crate::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
+use crate::{Builder, Comparison, FloatMode, Op, Outcomes, Sign, Type, Value};
 
 impl Op {
     /// The result of an integer operation of type `ty` on constants, the first of type `from`.
@@ -82,6 +82,10 @@ impl Builder<'_> {
                 Some(condition) => self.select(condition, last, args[1]),
                 None => args[2 - self.constant(x)? as usize],
             },
+            // ptxas negates a float, or takes its magnitude, by adding it to -0.
+            Op::FAdd(FloatMode::IEEE) if constant == Some(ty.sign_bits()) => x,
+            Op::FAdd(FloatMode::IEEE) if self.constant(x) == Some(ty.sign_bits()) => last,
+            Op::FNeg => self.matches::<1>(x, Op::FNeg)?[0],
             Op::Bitcast if self.ty(x) == ty => x,
             Op::Bitcast => {
                 let [inner] = self.matches(x, Op::Bitcast)?;

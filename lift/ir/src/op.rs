@@ -11,6 +11,8 @@ pub enum Op {
     Unobserved,
     /// A result of the instruction at this address whose meaning is not known. A finished function uses none.
     Unknown(u32),
+    /// Whether a division must take its slow path, which is left open until divisions have been folded.
+    DivisionCheck,
     /// The function's argument.
     Argument(u32),
     /// A fact of the launch or the thread.

@@ -4,6 +4,8 @@ use cranelift_entity::{EntityRef, EntitySet};
 
 use crate::{Args, Block, BlockData, Builder, Function, Op, Rules, Terminator, Value};
 
+const MAX_ROUNDS: u32 = 4;
+
 impl Function {
     /// The values that the required effects and the terminators need. Each comes after its arguments, phis excepted.
     pub fn live_values(&self) -> Vec<Value> {
@@ -43,13 +45,23 @@ impl Function {
     }
 
     /// Rebuilds every live value under `rules`, and drops what is dead, skipped by its guard or cannot be reached.
-    /// Returns whether anything was rebuilt differently.
-    pub fn rewrite(&mut self, rules: Rules) -> bool {
+    pub fn rewrite(&mut self, rules: Rules) {
+        // A branch that has become constant takes edges away, and so perhaps more phis and branches.
+        for _ in 0..MAX_ROUNDS {
+            self.rewrite_once(rules);
+            let is_decided =
+                |end: &Terminator| matches!(*end, Terminator::Branch(on, _) if self.constant(on).is_some());
+            if !self.blocks().any(|block| is_decided(&self[block].terminator)) {
+                break;
+            }
+        }
+    }
+
+    fn rewrite_once(&mut self, rules: Rules) {
         self.remove_dead_edges();
         self.remove_trivial_phis();
         let live = self.live_values();
         let mut new: Vec<Option<Value>> = vec![None; self.value_count()];
-        let mut changed = false;
         let mut builder = Builder::with_rules(self, rules);
         for &value in &live {
             let node = &builder[value];
@@ -67,7 +79,6 @@ impl Function {
                     rebuilt = builder.make(op, ty, &args);
                 }
             }
-            changed |= rebuilt != value;
             new[value.index()] = Some(rebuilt);
         }
 
@@ -80,7 +91,6 @@ impl Function {
             update(data.terminator.args_mut());
             self[block] = data;
         }
-        changed
     }
 
     /// Whether the guard of `effect` is never true.

@@ -88,7 +88,7 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
     let all_same = |count: usize| args.len() == count && args.iter().all(|&arg| arg == ty);
     match (op, args) {
         (Const(_), []) => !ty.is_pointer(),
-        (Unobserved | Unknown(_), []) | (Result(_), [Effect]) => true,
+        (Unobserved | Unknown(_) | DivisionCheck, []) | (Result(_), [Effect]) => true,
         (Argument(index), []) => f.arguments.get(index as usize) == Some(&ty),
         (Special(_), []) => ty == I32,
         (Address(_), []) => ty.is_pointer(),

@@ -68,8 +68,14 @@ impl<'a> Lifter<'a> {
     pub fn kernel(&self, source: &binary::Kernel) -> Result<ir::Kernel, Refusal> {
         let program = Program::new(self.cubin, self.generation, source, self.decoder.decode(&source.code.bytes))?;
         let mut kernel = translate::kernel(&program)?;
-        converge::make_explicit(&mut kernel);
-        self.options.recovery.run(&mut kernel, &self.variables);
+        kernel.functions_mut().for_each(|function| function.rewrite(Builder::NO_RULES));
+        // Folding an expansion takes branches away, which is best done before they cost ballots.
+        let (early, late) = Step::ALL.split_at(1);
+        self.options.recovery.run(early, &mut kernel, &self.variables);
+        kernel.functions_mut().for_each(semantics::answer_division_checks);
+        converge::make_explicit(&mut kernel, &program);
+        self.options.recovery.run(late, &mut kernel, &self.variables);
+        calls::prune(&mut kernel);
         for function in kernel.functions_mut() {
             let unknown = |&value: &ir::Value| match function[value].op {
                 Op::Unknown(address) => Some(address),

@@ -6,10 +6,10 @@ use std::cell::RefCell;
 use inkwell::attributes::Attribute;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::ContextRef;
-use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, core};
+use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, core, debuginfo};
 use inkwell::module::Module;
 use inkwell::types::{AsTypeRef, BasicMetadataTypeEnum, BasicType, BasicTypeEnum};
-use inkwell::values::{AsValueRef, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode};
+use inkwell::values::{AsValueRef, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode, InstructionValue};
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use recubin_ir::{Scope, Space, Type};
 use smallvec::SmallVec;
@@ -206,6 +206,20 @@ impl<'c> Code<'c> {
     pub fn fence(&self, order: LLVMAtomicOrdering, scope: Scope) {
         // SAFETY: the builder stands in a block.
         unsafe { core::LLVMBuildFenceSyncScope(self.builder.as_mut_ptr(), order, self.scope(scope), c"".as_ptr()) };
+    }
+
+    /// Marks the loop that `latch` closes. The first compiler has unrolled what was worth it.
+    pub fn forbid_unrolling(&self, latch: InstructionValue<'c>) {
+        let (context, kind) = (self.context.raw(), self.context.get_kind_id("llvm.loop"));
+        let option = self.context.metadata_node(&[self.context.metadata_string("llvm.loop.unroll.disable").into()]);
+        // SAFETY: a loop's node must name itself, so it is made round a temporary, which replacing it also frees.
+        unsafe {
+            let temporary = debuginfo::LLVMTemporaryMDNode(context, std::ptr::null_mut(), 0);
+            let mut fields = [temporary, core::LLVMValueAsMetadata(option.as_value_ref())];
+            let node = core::LLVMMDNodeInContext2(context, fields.as_mut_ptr(), fields.len());
+            debuginfo::LLVMMetadataReplaceAllUsesWith(temporary, node);
+            core::LLVMSetMetadata(latch.as_value_ref(), kind, core::LLVMMetadataAsValue(context, node));
+        }
     }
 
     /// A value of `ty` that may be anything, but is not poison.

@@ -4,7 +4,7 @@ use inkwell::basic_block::BasicBlock;
 use inkwell::debug_info::{DIScope, DebugInfoBuilder};
 use inkwell::module::Linkage;
 use inkwell::types::BasicTypeEnum;
-use inkwell::values::{BasicValue, FunctionValue, GlobalValue, InstructionOpcode, PhiValue};
+use inkwell::values::{BasicValue, FunctionValue, GlobalValue, InstructionOpcode, InstructionValue, PhiValue};
 use recubin_ir::{
     Axis, Block, EntityRef, Function, Kernel, Op, Outcomes, Schedule, SecondaryMap, Space, Special, Symbol, Terminator,
     Type, Value,
@@ -126,7 +126,10 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
                 }
             }
             self.locate(function[block].end);
-            self.terminator(&function[block].terminator)?;
+            let end = self.terminator(&function[block].terminator)?;
+            if function[block].terminator.successors().iter().any(|&next| schedule.cfg.dominates(next, block)) {
+                code.forbid_unrolling(end);
+            }
         }
         for (block, value, phi) in phis {
             for (&arg, &from) in function[value].args.iter().zip(&function[block].predecessors) {
@@ -199,7 +202,7 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
         }))
     }
 
-    fn terminator(&mut self, terminator: &Terminator) -> Built<()> {
+    fn terminator(&mut self, terminator: &Terminator) -> Built<InstructionValue<'c>> {
         let (code, builder) = (self.code, &self.code.builder);
         let args: Vec<_> = terminator.args().iter().map(|&arg| self.value(arg)).collect();
         match terminator {
@@ -224,7 +227,6 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
             }
             Terminator::Unreachable => builder.build_unreachable(),
         }
-        .map(drop)
     }
 }
 

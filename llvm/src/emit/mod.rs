@@ -20,7 +20,7 @@ use inkwell::debug_info::{
 use inkwell::module::{FlagBehavior, Linkage, Module};
 use inkwell::types::{AnyType, BasicType};
 use inkwell::values::{FunctionValue, GlobalValue};
-use recubin_ir::{Function, Kernel, Space, Type, Variable};
+use recubin_ir::{Function, Kernel, Op, Space, Type, Variable};
 
 pub(crate) use self::code::Code;
 use self::function::{Symbols, Writer};
@@ -85,6 +85,18 @@ impl<'c> Emitter<'c> {
         let mut functions: Vec<_> = (kernel.subroutines.iter())
             .map(|subroutine| self.declare(subroutine, &format!("{name}${}", subroutine.name), Linkage::Internal))
             .collect();
+        // What the first compiler kept as a call from several places is too large to copy.
+        let mut calls = vec![0; functions.len()];
+        for function in kernel.functions() {
+            for (_, effect) in function.effects() {
+                if let Op::Call(callee) = function[effect].op {
+                    calls[callee as usize] += 1;
+                }
+            }
+        }
+        for (function, _) in functions.iter().zip(calls).filter(|&(_, calls)| calls > 1) {
+            function.add_attribute(AttributeLoc::Function, self.code.attribute("noinline", 0));
+        }
         functions.push(self.declare(&kernel.body, name, Linkage::External));
         self.describe_launch(kernel, functions[kernel.subroutines.len()]);
 

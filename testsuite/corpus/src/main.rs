@@ -14,6 +14,7 @@ mod library;
 mod meaning;
 mod porting;
 mod ptxas;
+mod quality;
 mod recubin;
 mod tally;
 
@@ -64,6 +65,8 @@ pub enum Part {
     Mutation,
     /// Compare the sample's PTX with itself, which shows how far the oracle gets
     Oracle,
+    /// Compile a sample of the PTX for each source and each target, and compare the port's code with the recompile's
+    Quality,
 }
 
 #[derive(Args)]
@@ -129,17 +132,19 @@ impl Run {
     /// Returns whether all is well.
     fn all_libraries(&self) -> Result<bool> {
         rayon::ThreadPoolBuilder::new().num_threads(self.jobs.unwrap_or(0)).build_global()?;
-        let mut tallies = Tallies::default();
+        let (mut tallies, mut quality) = (Tallies::default(), quality::Quality::default());
         for name in &self.libraries {
             let start = Instant::now();
             let (label, bytes) = library::read(name)?;
             let library = Library::parse(label, &bytes).with_context(|| name.clone())?;
             tallies.absorb(porting::run(self, &library)?);
             tallies.absorb(meaning::run(self, &library)?);
+            quality.measure(self, &library)?;
             eprintln!("{}: {:.1} s", library.name, start.elapsed().as_secs_f64());
         }
-        anyhow::ensure!(!tallies.is_empty(), "no kernel matches --kernel and --from");
-        say!("{tallies}");
+        anyhow::ensure!(!tallies.is_empty() || !quality.is_empty(), "no kernel matches --kernel and --from");
+        say!("{tallies}{quality}");
+        quality.save_worst(self)?;
         Ok(tallies.is_clean())
     }
 }

@@ -43,7 +43,7 @@ struct Batch<'a> {
 }
 
 pub fn run(run: &Run, library: &Library) -> Result<Tallies> {
-    if run.parts.iter().all(|part| matches!(part, Part::Lift | Part::Port)) {
+    if run.parts.iter().all(|part| matches!(part, Part::Lift | Part::Port | Part::Quality)) {
         return Ok(Tallies::default());
     }
     let texts = library.each_module(|module| library.ptx(module))?;

@@ -76,7 +76,7 @@ const WRONG: [&str; 4] = ["rejected", "mismatched", "failed", "different"];
 /// A part's columns, and the name of the share that the first `.2` of them have.
 fn layout(part: Part) -> (&'static [&'static str], &'static str, usize) {
     match part {
-        Part::Lift => (&["ported", "refused", "failed"], "ported %", 1),
+        Part::Lift | Part::Quality => (&["ported", "refused", "failed"], "ported %", 1),
         Part::Port => (&["ported", "refused", "rejected", "mismatched", "failed"], "ported %", 1),
         Part::Compiled | Part::Shipped => {
             (&["equal", "approximate", "different", "inconclusive", "refused", "failed", "left out"], "conclusive %", 3)

@@ -2,6 +2,9 @@
 //!
 //! Lanes that run together finish each access before any of them starts the next, and programs rely on it without
 //! saying so. That goes for shared memory and for volatile accesses; the compiler was free to reorder all others.
+//!
+//! From sm_70 on, the hardware promises no such thing, and the cubin lists every place where the program asked for it.
+//! Code that counts on it all the same gets what a recompile would give it: its accesses stay as they are written.
 
 use recubin_ir::{Access, Block, Cfg, EntityRef, Function, GroupOp, Op, SecondaryMap, Space, Type, Value};
 
@@ -40,6 +43,10 @@ impl Accesses {
         Self(self.0 | other.0)
     }
 
+    fn is_read_by(self, other: Self) -> bool {
+        self.0 & Self::SHARED & Self::WRITES != 0 && other.0 & Self::SHARED & Self::READS != 0
+    }
+
     /// Whether the order matters. That of two atomic operations does not: either could have come first anyway.
     fn conflict(self, other: Self) -> bool {
         [Self::SHARED, Self::VOLATILE].into_iter().any(|memory| {
@@ -47,6 +54,13 @@ impl Accesses {
             x != 0 && y != 0 && (x | y) & !Self::READS != 0 && (x | y) & !Self::ATOMICS != 0
         })
     }
+}
+
+/// Whether lanes that run together keep step.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scheduling {
+    Lockstep,
+    Independent,
 }
 
 /// The accesses of the effect that the marker at `position` of `block` is for.
@@ -118,7 +132,16 @@ fn upcoming(function: &Function, cfg: &Cfg, callees: &[Accesses]) -> SecondaryMa
 
 /// Turns the markers that are needed into warp barriers, and drops the others. Lanes that are about to part get one
 /// too, if either side may depend on what the other has done.
-pub fn place_barriers(function: &mut Function, cfg: &Cfg, uniformity: &Uniformity, callees: &[Accesses]) {
+///
+/// Under independent scheduling none is needed. Returns whether shared memory is then read right after it is written.
+pub fn place_barriers(
+    function: &mut Function,
+    cfg: &Cfg,
+    uniformity: &Uniformity,
+    callees: &[Accesses],
+    scheduling: Scheduling,
+) -> bool {
+    let mut reads_back = false;
     let upcoming = upcoming(function, cfg, callees);
     let mut needed = vec![false; function.value_count()];
     let mut at_start = SecondaryMap::<Block, Pending>::new();
@@ -149,7 +172,10 @@ pub fn place_barriers(function: &mut Function, cfg: &Cfg, uniformity: &Uniformit
                     }
                     _ => continue,
                 };
-                needed[effect.index()] |= pending.in_group.conflict(next);
+                match scheduling {
+                    Scheduling::Lockstep => needed[effect.index()] |= pending.in_group.conflict(next),
+                    Scheduling::Independent => reads_back |= pending.in_group.is_read_by(own),
+                }
                 let earlier = if needed[effect.index()] { Accesses::default() } else { pending.in_group };
                 pending = Pending { in_group: earlier.or(own), in_block: pending.in_block.or(own) };
             }
@@ -174,17 +200,20 @@ pub fn place_barriers(function: &mut Function, cfg: &Cfg, uniformity: &Uniformit
             }
         }
     }
+    reads_back
 }
 
-fn may_be_shared(function: &Function, load: Value) -> bool {
-    matches!(function[load].op, Op::Load { access: Access::Plain, .. })
-        && matches!(function[function[load].args[1]].ty, Type::Ptr(Space::Shared | Space::Generic))
+/// Whether `effect` is a plain load or store in one of `spaces`.
+fn is_plain(function: &Function, effect: Value, spaces: &[Space]) -> bool {
+    matches!(function[effect].op, Op::Load { access: Access::Plain, .. } | Op::Store(Access::Plain))
+        && matches!(function[function[effect].args[1]].ty, Type::Ptr(space) if spaces.contains(&space))
 }
 
 /// Whether a loop reads one place of shared memory again and again with no barrier, as one does to wait for another
 /// warp. Machine code does not say which shared accesses are volatile.
-pub fn spins(function: &Function) -> bool {
-    if !function.effects().any(|(_, effect)| may_be_shared(function, effect)) {
+pub fn spins(function: &Function, shared: &[Space]) -> bool {
+    let is_load = |effect: Value| matches!(function[effect].op, Op::Load { .. }) && is_plain(function, effect, shared);
+    if !function.effects().any(|(_, effect)| is_load(effect)) {
         return false;
     }
     let cfg = Cfg::new(function);
@@ -193,16 +222,17 @@ pub fn spins(function: &Function) -> bool {
     for (block, _) in function.effects().filter(|&(_, effect)| is_block_barrier(function, effect)) {
         cfg.loop_header(block).into_iter().for_each(|header| has_barrier[header] = true);
     }
-    function.effects().filter(|&(_, effect)| may_be_shared(function, effect)).any(|(block, load)| {
+    function.effects().filter(|&(_, effect)| is_load(effect)).any(|(block, load)| {
         let address_known = earliest[function[load].args[1].index()];
         cfg.loop_header(block).is_some_and(|header| !has_barrier[header] && !cfg.dominates(header, address_known))
     })
 }
 
-pub fn make_loads_volatile(function: &mut Function) {
-    let loads: Vec<Value> = function.effects().map(|(_, e)| e).filter(|&e| may_be_shared(function, e)).collect();
-    for load in loads {
-        if let Op::Load { access, .. } = &mut function[load].op {
+/// Keeps every access to shared memory as it is written.
+pub fn make_volatile(function: &mut Function, shared: &[Space]) {
+    let effects: Vec<Value> = function.effects().map(|(_, effect)| effect).collect();
+    for effect in effects.into_iter().filter(|&effect| is_plain(function, effect, shared)).collect::<Vec<_>>() {
+        if let Op::Load { access, .. } | Op::Store(access) = &mut function[effect].op {
             *access = Access::Volatile;
         }
     }

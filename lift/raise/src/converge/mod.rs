@@ -13,17 +13,26 @@ mod regions;
 mod regroup;
 mod uniformity;
 
-use recubin_ir::{Builder, Cfg, Function, GroupOp, Kernel, Op, Value};
+use recubin_ir::{Cfg, Function, GroupOp, Kernel, Op, Space, Value};
 
+use self::lockstep::Scheduling;
 use self::uniformity::Uniformity;
 use crate::calls;
+use crate::generation::{Family, Window};
+use crate::program::Program;
 
-pub fn make_explicit(kernel: &mut Kernel) {
+pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
+    // From sm_70 on, a generic access says whether it is volatile.
+    let (scheduling, shared): (_, &[Space]) = match program.generation.family {
+        Family::Volta => (Scheduling::Independent, &[Space::Shared]),
+        _ if program.windows.contains(&Window::Shared) => (Scheduling::Lockstep, &[Space::Shared, Space::Generic]),
+        _ => (Scheduling::Lockstep, &[Space::Shared]),
+    };
+    let mut reads_back = false;
     let subroutines = kernel.subroutines.len();
     let mut callees = Vec::new();
     let mut any = false;
     for (index, function) in kernel.functions_mut().enumerate() {
-        function.rewrite(Builder::NO_RULES);
         lockstep::drop_idle_markers(function, &callees);
         callees.push(lockstep::accesses(function, &callees));
         if function.effects().any(|(_, effect)| matches!(function[effect].op, Op::Group(_))) {
@@ -31,13 +40,13 @@ pub fn make_explicit(kernel: &mut Kernel) {
             let cfg = Cfg::new(function);
             let regions = regions::find(function, &cfg);
             let uniformity = Uniformity::new(function, &cfg, &regions, index < subroutines);
-            lockstep::place_barriers(function, &cfg, &uniformity, &callees);
+            reads_back |= lockstep::place_barriers(function, &cfg, &uniformity, &callees, scheduling);
             lower::simplify(function, &cfg, &regions, &uniformity);
             regroup::simplify(function);
         }
     }
-    if any && kernel.functions().any(lockstep::spins) {
-        kernel.functions_mut().for_each(lockstep::make_loads_volatile);
+    if reads_back || any && kernel.functions().any(|function| lockstep::spins(function, shared)) {
+        kernel.functions_mut().for_each(|function| lockstep::make_volatile(function, shared));
     }
     calls::prune(kernel);
     if any {

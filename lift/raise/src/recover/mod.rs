@@ -1,5 +1,6 @@
 //! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
 
+mod expansions;
 mod multiplies;
 mod sums;
 mod types;
@@ -10,11 +11,11 @@ use std::str::FromStr;
 
 use recubin_ir::{Kernel, Op, Symbol, Variable};
 
-use crate::calls;
-
 /// One step of recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
+    /// The seeds, refinements and slow paths of IEEE division and square root become single operations.
+    Expansions,
     /// Chains of 16-bit products become multiplications.
     Multiplies,
     /// Words and carries become 64-bit operations.
@@ -25,14 +26,18 @@ pub enum Step {
 
 impl Step {
     /// In the order in which they run.
-    pub const ALL: [Self; 3] = [Self::Multiplies, Self::Wide, Self::Types];
+    pub const ALL: [Self; 4] = [Self::Expansions, Self::Multiplies, Self::Wide, Self::Types];
 
     fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
+        if self == Self::Expansions {
+            return expansions::run(kernel);
+        }
         let (subroutines, parameters) = (kernel.subroutines.len(), kernel.parameters.clone());
         for (index, function) in kernel.functions_mut().enumerate() {
             let is_kernel = index == subroutines;
             match self {
-                Self::Multiplies => _ = function.rewrite(multiplies::rules),
+                Self::Expansions => {}
+                Self::Multiplies => function.rewrite(multiplies::rules),
                 Self::Wide => wide::run(function, &|op| match op {
                     Op::Argument(index) if is_kernel => parameters[index as usize].alignment,
                     Op::Address(Symbol::Variable(index)) => variables[index as usize].alignment,
@@ -67,9 +72,9 @@ impl Recovery {
         self
     }
 
-    pub(crate) fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
-        Step::ALL.into_iter().filter(|&step| !self.skipped[step as usize]).for_each(|step| step.run(kernel, variables));
-        calls::prune(kernel);
+    /// Runs those of `steps` that are not skipped.
+    pub(crate) fn run(self, steps: &[Step], kernel: &mut Kernel, variables: &[Variable]) {
+        steps.iter().filter(|&&step| !self.skipped[step as usize]).for_each(|step| step.run(kernel, variables));
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::f32::consts::TAU;
 
-use recubin_ir::{Approximation, FloatMode, Op, Outcomes, Rounding, Type, Value};
+use recubin_ir::{Approximation, Builder, FloatMode, Function, Op, Outcomes, Rounding, Type, Value};
 use recubin_sass::Modifier;
 
 use super::operands::Destination;
@@ -70,13 +70,24 @@ pub fn select(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
-/// `FCHK P, a, b` asks whether `a / b` needs ptxas's full routine. That routine is right for all operands, so "yes"
-/// is always a true answer.
+/// `FCHK P, a, b` asks whether `a / b` needs ptxas's full routine.
 pub fn check_division(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::DIVIDE]);
     let (destination, ..) = (m.predicate_destination()?, m.float(Type::F32)?, m.float(Type::F32)?);
-    m.write_predicate(destination, |m| m.bool(true));
+    m.write_predicate(destination, |m| m.make(Op::DivisionCheck, Type::Bool, &[]));
     Ok(())
+}
+
+/// The full routine is right for all operands, so "yes" is always a true answer.
+pub fn answer_division_checks(function: &mut Function) {
+    let count = function.value_count();
+    let mut b = Builder::new(function);
+    let check = b.make(Op::DivisionCheck, Type::Bool, &[]);
+    if b.value_count() == count {
+        let yes = b.bool(true);
+        b.replace(check, yes);
+        function.rewrite(Builder::NO_RULES);
+    }
 }
 
 /// `RRO` puts an operand into the private format that only `MUFU` reads. Here `MUFU` reads plain floats.

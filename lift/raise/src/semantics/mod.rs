@@ -22,6 +22,7 @@ use recubin_ir::{Type, Value};
 use recubin_sass::{Instruction, Opcode};
 
 pub use self::constant::Tables;
+pub use self::float::answer_division_checks;
 pub use self::machine::Machine;
 pub use self::multiply::{partial_product, signed_correction};
 use crate::generation::Family;
