@@ -421,6 +421,8 @@ pub enum GroupOp {
     Join,
     /// `(group, lanes)`: after a warp barrier on `lanes`, those of them that are at this same place.
     Regroup,
+    /// `(lanes)`: the warp operations that follow on `lanes` may pair with ones at other places.
+    Pair,
     /// Lanes may go on here without the rest of their regions.
     Yield,
     /// `(group)`: the group's earlier accesses precede the very next one.

@@ -43,6 +43,10 @@ KERNEL collectives_in_branches(const u32* in, u32* out) {
 
 KERNEL shrinking_loop(const u32* in, u32* out) {
   u32 rounds = in[thread()] % 7, sum = 0;
+#if __CUDA_ARCH__ < 700
+// Unrolling parts the lanes, which these GPUs cannot bring together for a shuffle.
+#pragma unroll 1
+#endif
   for (u32 left = __ballot_sync(ALL, rounds > 0); rounds > 0; left = __ballot_sync(left, --rounds > 0))
     sum += __shfl_sync(left, rounds, 31 - __clz(left));
   out[thread()] = sum;

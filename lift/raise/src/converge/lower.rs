@@ -54,7 +54,7 @@ pub fn simplify(function: &mut Function, cfg: &Cfg, regions: &[Region], uniformi
             }
         }
     }
-    function.retain_effects(|_, node| node.op != Op::Group(GroupOp::Yield));
+    function.retain_effects(|_, node| !matches!(node.op, Op::Group(GroupOp::Yield | GroupOp::Pair)));
     function.rewrite(Builder::NO_RULES);
 }
 

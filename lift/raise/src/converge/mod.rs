@@ -13,7 +13,8 @@ mod regions;
 mod regroup;
 mod uniformity;
 
-use recubin_ir::{Cfg, Function, GroupOp, Kernel, Op, Space, Value};
+use recubin_ir::{Builder, Cfg, Function, GroupOp, Kernel, Op, Space, Value};
+use rustc_hash::FxHashSet;
 
 use self::lockstep::Scheduling;
 use self::uniformity::Uniformity;
@@ -33,6 +34,7 @@ pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
     let mut callees = Vec::new();
     let mut any = false;
     for (index, function) in kernel.functions_mut().enumerate() {
+        drop_unused_collectives(function);
         lockstep::drop_idle_markers(function, &callees);
         callees.push(lockstep::accesses(function, &callees));
         if function.effects().any(|(_, effect)| matches!(function[effect].op, Op::Group(_))) {
@@ -52,6 +54,32 @@ pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
     if any {
         regroup::to_matches(kernel);
         kernel.functions_mut().for_each(lower::to_ballots);
+    }
+}
+
+/// Drops the warp operations whose results are not used, unless lanes elsewhere may wait for them to be done.
+fn drop_unused_collectives(function: &mut Function) {
+    let mut unused = FxHashSet::default();
+    for block in function.blocks() {
+        let mut paired = None;
+        for &effect in &function[block].effects {
+            let lanes = function[effect].args.get(1);
+            match function[effect].op {
+                Op::WarpBarrier | Op::Group(GroupOp::Pair) => paired = lanes,
+                Op::Shuffle(_) | Op::Vote(_) | Op::Match | Op::Reduce(_) if paired != lanes => {
+                    _ = unused.insert(effect)
+                }
+                _ => {}
+            }
+        }
+    }
+    if !unused.is_empty() {
+        let results = function.live_values().into_iter().filter_map(|value| function.result_of(value));
+        results.for_each(|(effect, _)| _ = unused.remove(&effect));
+        function.retain_effects(|effect, _| !unused.contains(&effect));
+    }
+    if !unused.is_empty() {
+        function.rewrite(Builder::NO_RULES);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which values are the same in all lanes of the group that uses them.
 
-use recubin_ir::{Access, Block, Cfg, EntityRef, Function, Op, Special, Value};
+use recubin_ir::{Access, Block, Cfg, EntityRef, Function, GroupOp, Op, Special, Value};
 
 use super::regions::{Meeting, Region};
 
@@ -13,7 +13,9 @@ impl Uniformity {
         let live = function.live_values();
         let mut this = Self { varies: vec![false; function.value_count()] };
         // `WARPSYNC` brings together lanes that came by any way.
-        let meets_anywhere = function.effects().any(|(_, effect)| function[effect].op == Op::WarpBarrier);
+        let meets_anywhere = function
+            .effects()
+            .any(|(_, effect)| matches!(function[effect].op, Op::WarpBarrier | Op::Group(GroupOp::Pair)));
         let mut open: Vec<&Region> = regions.iter().filter(|region| region.meeting != Meeting::Arrivals).collect();
         let mut changed = true;
         while std::mem::take(&mut changed) {

@@ -271,7 +271,7 @@ pub fn atomic(m: &mut Machine<'_>) -> Result {
     let mut result = m.result(effect, 0, ty);
     if tells_success {
         let stored = m.compare(Comparison::EQ, result, args[1]);
-        result = m.unsigned(stored, Type::I32);
+        result = m.unsigned(stored, ty);
     }
     destination.map_or(Ok(()), |destination| m.write(destination, result))
 }

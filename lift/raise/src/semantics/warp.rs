@@ -106,7 +106,8 @@ pub fn synchronise(m: &mut Machine<'_>) -> Result {
     let collective = [Opcode::SHFL, Opcode::VOTE, Opcode::VOTEU, Opcode::MATCH, Opcode::REDUX, Opcode::BAR];
     let together = straight.any(|next| collective.contains(&next.opcode));
     m.require(!m.is_guarded())?;
-    m.effect(Op::WarpBarrier, &[lanes]);
+    // In one of ptxas's wrappers it is there only for the operation, which waits by itself in PTX.
+    m.effect(if together && m.depth > 0 { Op::Group(GroupOp::Pair) } else { Op::WarpBarrier }, &[lanes]);
     let mut group = lanes;
     if !together {
         let regroup = m.on_group(Op::Group(GroupOp::Regroup), &[lanes]);
