@@ -5,9 +5,10 @@ use std::cell::RefCell;
 use std::ffi::{CStr, c_char, c_void};
 use std::{ptr, rc::Rc};
 
+use inkwell::context::{AsContextRef, Context};
 use inkwell::llvm_sys::prelude::LLVMDiagnosticInfoRef;
 use inkwell::llvm_sys::{LLVMDiagnosticSeverity, core, ir_reader, linker, support};
-use inkwell::{context::Context, memory_buffer::MemoryBuffer, module::Module};
+use inkwell::{memory_buffer::MemoryBuffer, module::Module};
 
 use crate::{Error, Result};
 
@@ -71,27 +72,34 @@ impl Session {
 
     /// Reads bitcode or textual IR.
     pub fn parse(&self, ir: &[u8]) -> Result<Module<'_>> {
-        // The copy ends with the zero byte that the text parser needs.
-        let buffer =
-            MemoryBuffer::create_from_memory_range_copy(ir.strip_prefix(BYTE_ORDER_MARK).unwrap_or(ir), "input");
-        let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
-        // SAFETY: this variant borrows the buffer, and sets one of the two results. (inkwell's wrapper leaks it.)
-        unsafe {
-            match ir_reader::LLVMParseIRInContext2(self.context.raw(), buffer.as_mut_ptr(), &mut module, &mut message) {
-                0 => Ok(Module::new(module)),
-                _ => Err(Error::rejected("not valid LLVM IR", take_message(message))),
-            }
-        }
+        parse(&self.context, ir)
     }
 
     /// Moves the contents of `part` into `whole`.
     pub fn link<'a>(&'a self, whole: &Module<'a>, part: Module<'a>) -> Result<()> {
-        let part = std::mem::ManuallyDrop::new(part);
-        // SAFETY: LLVM destroys `part`, which we do not drop. (inkwell's wrapper would replace our handler.)
-        let failed = unsafe { linker::LLVMLinkModules2(whole.as_mut_ptr(), part.as_mut_ptr()) } != 0;
-        self.check()?;
-        if failed { Err(Error::rejected("LLVM", "the modules do not link")) } else { Ok(()) }
+        let linked = link(whole, part);
+        self.check().and(linked)
     }
+}
+
+pub(crate) fn parse<'c>(context: impl AsContextRef<'c>, ir: &[u8]) -> Result<Module<'c>> {
+    // The copy ends with the zero byte that the text parser needs.
+    let buffer = MemoryBuffer::create_from_memory_range_copy(ir.strip_prefix(BYTE_ORDER_MARK).unwrap_or(ir), "input");
+    let (mut module, mut message) = (ptr::null_mut(), ptr::null_mut());
+    // SAFETY: this variant borrows the buffer, and sets one of the two results. (inkwell's wrapper leaks it.)
+    unsafe {
+        match ir_reader::LLVMParseIRInContext2(context.as_ctx_ref(), buffer.as_mut_ptr(), &mut module, &mut message) {
+            0 => Ok(Module::new(module)),
+            _ => Err(Error::rejected("not valid LLVM IR", take_message(message))),
+        }
+    }
+}
+
+pub(crate) fn link<'c>(whole: &Module<'c>, part: Module<'c>) -> Result<()> {
+    let part = std::mem::ManuallyDrop::new(part);
+    // SAFETY: LLVM destroys `part`, which we do not drop. (inkwell's wrapper would replace our handler.)
+    let failed = unsafe { linker::LLVMLinkModules2(whole.as_mut_ptr(), part.as_mut_ptr()) } != 0;
+    if failed { Err(Error::rejected("LLVM", "the modules do not link")) } else { Ok(()) }
 }
 
 /// The module as bitcode.

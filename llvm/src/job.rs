@@ -6,10 +6,9 @@ use inkwell::values::FunctionValue;
 use inkwell::{AddressSpace, builder::BuilderError, passes::PassBuilderOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Passes, Result, Session, TRIPLE, Target, bitcode, ptx};
-
-/// LLVM's number for the `ptx_kernel` calling convention.
-const PTX_KERNEL: u32 = 71;
+use crate::emit::PTX_KERNEL;
+use crate::legalize::legalize;
+use crate::{Error, Passes, Result, Session, TRIPLE, Target, bitcode, helpers, ptx};
 
 /// What to do with a module.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,7 +57,7 @@ impl Job {
                 Ok(kernels(&module).flat_map(|kernel| kernel.get_name().to_bytes_with_nul().to_vec()).collect())
             }
             Product::Bitcode => Ok(bitcode(&self.transform(&session, module)?)),
-            Product::Ptx => self.generate(&session, &self.transform(&session, module)?),
+            Product::Ptx => self.generate(&session, self.transform(&session, module)?),
         }
     }
 
@@ -77,10 +76,17 @@ impl Job {
                 .run_passes("function(unreachableblockelim),globaldce", &machine, PassBuilderOptions::create())
                 .map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?;
         }
-        self.passes.run(session, module, self.target)
+        self.passes.run(session, module, self.target, self.product)
     }
 
-    fn generate(&self, session: &Session, module: &Module<'_>) -> Result<Vec<u8>> {
+    fn generate(&self, session: &Session, module: Module<'_>) -> Result<Vec<u8>> {
+        let machine = self.target.machine(self.passes.code_generation_level())?;
+        let module = legalize(module, self.target.arch())?;
+        if helpers::make_private(&module) {
+            module
+                .run_passes("always-inline,globaldce", &machine, PassBuilderOptions::create())
+                .map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?;
+        }
         // LLVM repairs the names of private symbols, but prints the others as they are.
         for symbol in module.get_globals().chain(module.get_functions().map(FunctionValue::as_global_value)) {
             let name = symbol.get_name().to_string_lossy();
@@ -91,8 +97,7 @@ impl Job {
         }
         // With debug information the PTX would ask ptxas for unoptimised code.
         module.strip_debug_info();
-        let machine = self.target.machine(self.passes.code_generation_level())?;
-        let ptx = machine.write_to_memory_buffer(module, FileType::Assembly);
+        let ptx = machine.write_to_memory_buffer(&module, FileType::Assembly);
         session.check()?;
         Ok(ptx.map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?.as_slice().to_vec())
     }

@@ -6,7 +6,9 @@
 mod context;
 pub mod emit;
 mod error;
+mod helpers;
 mod job;
+mod legalize;
 mod passes;
 pub mod ptx;
 mod ptxas;

@@ -7,12 +7,16 @@ use std::process::{Command, Stdio};
 use inkwell::{OptimizationLevel, module::Module, passes::PassBuilderOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Session, Target, bitcode};
+use crate::{Error, Product, Result, Session, Target, bitcode};
+
+/// Lifted code has been optimised once, and ptxas will do it again. What is left is to bring spills back to registers.
+const BEFORE_PTXAS: &str = "cgscc(inline),function(sroa)";
 
 /// Which passes to run.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Passes {
-    /// 0 to 3, as in `-O2`. Without it the level is 2, but a `pipeline` takes the place of the standard passes.
+    /// 0 to 3, as in `-O2`. Without it, LLVM IR gets level 2 and PTX only what ptxas does not do itself, unless a
+    /// `pipeline` takes the place of those.
     pub level: Option<u8>,
     /// Further passes, in the syntax of `opt -passes`.
     pub pipeline: Option<String>,
@@ -23,7 +27,7 @@ pub struct Passes {
 impl Passes {
     /// Whether there is nothing to run.
     pub fn is_empty(&self) -> bool {
-        self.pipelines().is_empty()
+        self.pipelines(Product::Bitcode).is_empty()
     }
 
     /// Whether anything but the standard passes runs.
@@ -32,7 +36,10 @@ impl Passes {
     }
 
     /// They stay apart because the first pass of a pipeline decides whether the rest are module or function passes.
-    fn pipelines(&self) -> Vec<String> {
+    fn pipelines(&self, product: Product) -> Vec<String> {
+        if product == Product::Ptx && self.level.is_none() && !self.is_custom() {
+            return vec![BEFORE_PTXAS.to_owned()];
+        }
         let level = self.level.or(self.pipeline.is_none().then_some(2));
         // A plugin may hook itself into the standard pipeline, even at level 0.
         let level = level.filter(|&level| level > 0 || !self.plugins.is_empty());
@@ -49,8 +56,14 @@ impl Passes {
     }
 
     /// Runs the passes in this process, with `target` as the cost model.
-    pub fn run<'a>(&self, session: &'a Session, mut module: Module<'a>, target: Target) -> Result<Module<'a>> {
-        for pipeline in self.pipelines() {
+    pub fn run<'a>(
+        &self,
+        session: &'a Session,
+        mut module: Module<'a>,
+        target: Target,
+        product: Product,
+    ) -> Result<Module<'a>> {
+        for pipeline in self.pipelines(product) {
             if self.plugins.is_empty() {
                 module
                     .run_passes(&pipeline, &target.machine(self.code_generation_level())?, PassBuilderOptions::create())

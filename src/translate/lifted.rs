@@ -168,6 +168,6 @@ impl Compiler<'_> {
                 emitter.kernel(&unit.kernel).map_err(|error| Error::Rejected(error.to_string()))?;
             }
         }
-        Ok(recubin_llvm::bitcode(&emitter.finish()))
+        Ok(recubin_llvm::bitcode(&emitter.finish()?))
     }
 }

@@ -8,7 +8,7 @@ use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::ContextRef;
 use inkwell::llvm_sys::{LLVMAtomicOrdering, LLVMAtomicRMWBinOp, core, debuginfo};
 use inkwell::module::Module;
-use inkwell::types::{AsTypeRef, BasicMetadataTypeEnum, BasicType, BasicTypeEnum};
+use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, FunctionType};
 use inkwell::values::{AsValueRef, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode, InstructionValue};
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 use recubin_ir::{Scope, Space, Type};
@@ -16,10 +16,6 @@ use smallvec::SmallVec;
 
 pub type Val<'c> = BasicValueEnum<'c>;
 pub type Built<T> = Result<T, BuilderError>;
-
-/// NVPTX's names for the scopes, with PTX's.
-pub const SCOPES: [(Scope, &str, &str); 3] =
-    [(Scope::Block, "block", "cta"), (Scope::Device, "device", "gpu"), (Scope::System, "", "sys")];
 
 pub struct Code<'c> {
     pub context: ContextRef<'c>,
@@ -66,6 +62,11 @@ impl<'c> Code<'c> {
     pub fn results(&self, types: &[Type]) -> Option<BasicTypeEnum<'c>> {
         let fields: Vec<_> = types.iter().map(|&ty| self.ty(ty)).collect();
         if fields.len() < 2 { fields.first().copied() } else { Some(self.context.struct_type(&fields, false).into()) }
+    }
+
+    pub fn signature(&self, result: Option<BasicTypeEnum<'c>>, arguments: &[BasicTypeEnum<'c>]) -> FunctionType<'c> {
+        let types: Vec<_> = arguments.iter().map(|&ty| ty.into()).collect();
+        result.map_or_else(|| self.context.void_type().fn_type(&types, false), |ty| ty.fn_type(&types, false))
     }
 
     pub fn attribute(&self, name: &str, value: u32) -> Attribute {
@@ -133,10 +134,8 @@ impl<'c> Code<'c> {
         // With the zero byte in place inkwell makes no copy.
         whole.extend(name.iter().copied().chain(["\0"]));
         let function = self.module.get_function(&whole).unwrap_or_else(|| {
-            let types: Vec<BasicMetadataTypeEnum<'c>> = args.iter().map(|arg| arg.get_type().into()).collect();
-            let signature =
-                result.map_or_else(|| self.context.void_type().fn_type(&types, false), |ty| ty.fn_type(&types, false));
-            self.module.add_function(&whole, signature, None)
+            let types: Vec<_> = args.iter().map(|arg| arg.get_type()).collect();
+            self.module.add_function(&whole, self.signature(result, &types), None)
         });
         self.call(function, args)
     }
@@ -175,10 +174,19 @@ impl<'c> Code<'c> {
     }
 
     /// LLVM's number for `scope`.
-    pub fn scope(&self, scope: Scope) -> u32 {
-        let name = SCOPES[scope as usize].1;
+    fn scope(&self, scope: Scope) -> u32 {
+        let name = ["block", "device", ""][scope as usize];
         // SAFETY: the context is alive, and the length is that of the name.
         unsafe { core::LLVMGetSyncScopeID(self.context.raw(), name.as_ptr().cast(), name.len()) }
+    }
+
+    /// Whether `instruction` is atomic with `scope`.
+    pub fn has_scope(&self, instruction: InstructionValue<'_>, scope: Scope) -> bool {
+        let instruction = instruction.as_value_ref();
+        // SAFETY: the instruction is alive, and is asked for its scope only if it has one.
+        unsafe {
+            core::LLVMIsAtomic(instruction) != 0 && core::LLVMGetAtomicSyncScopeID(instruction) == self.scope(scope)
+        }
     }
 
     /// A relaxed atomic operation. With two operands it compares and exchanges. Gives the old value.

@@ -6,6 +6,7 @@ use recubin_ir::{Approximation, FloatMode, Op, Rounding, Sign, Type};
 
 use super::code::{Built, Code, Val};
 use super::integer::by_sign;
+use crate::helpers;
 
 /// By [`Outcomes`](recubin_ir::Outcomes).
 const PREDICATES: [FloatPredicate; 16] =
@@ -56,7 +57,9 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, from: Type, args: &[Val<'c>])
         }
         Op::FromInteger(sign, Rounding::Nearest) => code.cast(by_sign(sign, L::SIToFP, L::UIToFP), x, ty),
         // Rounding twice in one direction is the same as rounding once.
-        Op::FromInteger(_, rounding) if is_half => to_half(code, rounding, emit(code, op, Type::F32, from, args)?),
+        Op::FromInteger(_, rounding) if is_half => {
+            convert(code, FloatMode { rounding, flush: false }, ty, Type::F32, emit(code, op, Type::F32, from, args)?)
+        }
         Op::FromInteger(sign, direction) => {
             code.intrinsic(&["llvm.nvvm.", integer_name(sign, from), "2", letter(ty), rounding(direction)], ty, args)
         }
@@ -105,26 +108,11 @@ fn convert<'c>(code: &Code<'c>, mode: FloatMode, ty: Type, from: Type, mut x: Va
     match mode.rounding {
         _ if ty.bits() > from.bits() => code.cast(L::FPExt, x, ty),
         Rounding::Nearest => code.cast(L::FPTrunc, x, ty),
-        direction => to_half(code, direction, x),
+        direction => {
+            let from = if from == Type::F64 { ".f64" } else { ".f32" };
+            code.intrinsic(&[helpers::PREFIX, "cvt", rounding(direction), ".", letter(ty), from], ty, &[x])
+        }
     }
-}
-
-/// Rounds to a half in a direction, for which NVVM has no intrinsic on most targets: to nearest, and then one step on
-/// if that went the wrong way. The bits of a half count its magnitude, so a step adds or subtracts one.
-fn to_half<'c>(code: &Code<'c>, direction: Rounding, x: Val<'c>) -> Built<Val<'c>> {
-    let from = if x.get_type() == code.ty(Type::F64) { Type::F64 } else { Type::F32 };
-    let nearest = code.cast(L::FPTrunc, x, Type::F16)?;
-    let (back, bits) = (code.cast(L::FPExt, nearest, from)?, code.cast(L::BitCast, nearest, Type::I16)?);
-    let [towards_zero, none, outwards] = [0xffff, 0, 1].map(|step| code.constant(Type::I16, step));
-    let step = if direction == Rounding::Zero {
-        let [back, x] = [back, x].map(|value| code.overloaded("fabs", from, &[value]));
-        code.select(code.compare_floats(OGT, back?, x?)?, towards_zero?, none?)?
-    } else {
-        let wrong = if direction == Rounding::Down { OGT } else { OLT };
-        let shrinks = code.compare_floats(wrong, x, code.constant(from, 0)?)?;
-        code.select(code.compare_floats(wrong, back, x)?, code.select(shrinks, towards_zero?, outwards?)?, none?)?
-    };
-    code.cast(L::BitCast, code.binary(L::Add, bits, step)?, Type::F16)
 }
 
 fn approximate<'c>(code: &Code<'c>, function: Approximation, ty: Type, x: Val<'c>) -> Built<Val<'c>> {

@@ -18,11 +18,11 @@ use inkwell::debug_info::{
     DebugInfoBuilder, debug_metadata_version,
 };
 use inkwell::module::{FlagBehavior, Linkage, Module};
-use inkwell::types::{AnyType, BasicType};
+use inkwell::types::AnyType;
 use inkwell::values::{FunctionValue, GlobalValue};
 use recubin_ir::{Function, Kernel, Op, Space, Type, Variable};
 
-pub(crate) use self::code::Code;
+pub(crate) use self::code::{Code, Val};
 use self::function::{Symbols, Writer};
 
 /// LLVM's number for the `ptx_kernel` calling convention.
@@ -79,7 +79,7 @@ impl<'c> Emitter<'c> {
     pub fn kernel(&mut self, kernel: &Kernel) -> Result<(), EmitError> {
         let (name, module) = (kernel.name(), &self.code.module);
         let is_taken = module.get_function(name).is_some() || module.get_global(name).is_some();
-        if is_taken || name.is_empty() || name.starts_with("llvm.") {
+        if is_taken || name.is_empty() || name.starts_with("llvm.") || name.starts_with(crate::helpers::PREFIX) {
             return Err(EmitError::Name(name.to_owned()));
         }
         let mut functions: Vec<_> = (kernel.subroutines.iter())
@@ -110,19 +110,17 @@ impl<'c> Emitter<'c> {
     }
 
     /// The finished module.
-    pub fn finish(self) -> Module<'c> {
+    pub fn finish(self) -> crate::Result<Module<'c>> {
         self.debug.iter().for_each(|(builder, _)| builder.finalize());
         variables::keep(&self.code, &self.used);
-        self.code.module
+        crate::helpers::define(&self.code.module)?;
+        Ok(self.code.module)
     }
 
     fn declare(&self, function: &Function, name: &str, linkage: Linkage) -> FunctionValue<'c> {
         let code = &self.code;
-        let arguments: Vec<_> = function.arguments.iter().map(|&ty| code.ty(ty).into()).collect();
-        let signature = match code.results(&function.results) {
-            Some(result) => result.fn_type(&arguments, false),
-            None => code.context.void_type().fn_type(&arguments, false),
-        };
+        let arguments: Vec<_> = function.arguments.iter().map(|&ty| code.ty(ty)).collect();
+        let signature = code.signature(code.results(&function.results), &arguments);
         let declared = code.module.add_function(name, signature, Some(linkage));
         for attribute in ["convergent", "nounwind"] {
             declared.add_attribute(AttributeLoc::Function, code.attribute(attribute, 0));
