@@ -46,6 +46,8 @@ pub enum Transfer {
     /// Goes to the innermost reconvergence point of this kind.
     Pop(Point),
     Jump(usize),
+    /// A jump that is always right to take, whatever its condition says.
+    Always(usize),
     Call(usize),
     Indirect,
     Exit,
@@ -84,6 +86,8 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         // ptxas writes a warp operation twice, for a warp that is converged and for one that may not be, and picks
         // with BRA.CONV or BRA.DIV. The second is right either way, so the port always takes it.
         Opcode::BRA if instruction.has(Modifier::CONV) => Transfer::Stay,
+        Opcode::BRA if instruction.has(Modifier::DIV) => Transfer::Always(target()?),
+        Opcode::BRA if instruction.has(Modifier::U) && ends_yield(program, instruction) => Transfer::Always(target()?),
         Opcode::BRA => Transfer::Jump(target()?),
         Opcode::CAL => Transfer::Call(target()?),
         Opcode::CALL if instruction.has(Modifier::ABS) => return Err(Reason::Modifier("CALL", "ABS")),
@@ -99,13 +103,31 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
     }))
 }
 
+/// On sm_70 and sm_75 ptxas repeats a loop's `YIELD` until the active lanes are the same after it as before, and
+/// `branch` leaves when they are. A port never parts lanes there.
+fn ends_yield(program: &Program<'_>, branch: &Instruction) -> bool {
+    let retry = |index: usize| {
+        let again = program.get(index + 1).ok().filter(|next| next.opcode == Opcode::BRA && !is_conditional(next))?;
+        let Ok(Some(Transfer::Jump(start))) = transfer(program, again) else { return None };
+        let body = (start..index).map(|index| program.get(index).ok()).filter(|it| !it.is_some_and(never_runs));
+        let opcodes = body.map(|it| it.map(|it| if it.opcode == Opcode::VOTEU { Opcode::VOTE } else { it.opcode }));
+        Some(opcodes.eq([Opcode::VOTE, Opcode::YIELD, Opcode::VOTE, Opcode::LOP3].map(Some)))
+    };
+    program.index_of(branch.address).and_then(retry) == Some(true)
+}
+
+fn never_runs(instruction: &Instruction) -> bool {
+    instruction.guard.negated && instruction.guard.predicate.is_true()
+}
+
 /// For each instruction, whether something jumps to it.
 pub fn find_labels(program: &Program<'_>) -> Vec<bool> {
     let operands = program.instructions().filter_map(|(_, instruction)| match instruction.operands.last()?.kind {
         OperandKind::Target(address) if instruction.opcode != Opcode::BSSY => Some(address),
         _ => None,
     });
-    let listed = program.kernel.code.indirect_branches.iter().flat_map(|branch| branch.targets.iter().copied());
+    let indirect = program.instructions().filter(|(_, it)| matches!(it.opcode, Opcode::BRX | Opcode::BRXU));
+    let listed = indirect.flat_map(|(index, _)| program.branch_targets(index));
     let mut labels = vec![false; program.len()];
     operands.chain(listed).filter_map(|address| program.index_of(address)).for_each(|index| labels[index] = true);
     labels
@@ -243,12 +265,14 @@ impl Finder<'_> {
         stack: &mut Stack,
     ) -> Result<Option<Terminator>, Reason> {
         self.budget = self.budget.checked_sub(1).ok_or(Reason::Reconvergence)?;
-        let taken = match transfer(self.program, instruction)? {
+        let transfer = transfer(self.program, instruction)?;
+        let may_pass = is_conditional(instruction) && !matches!(transfer, Some(Transfer::Always(_)));
+        let taken = match transfer {
             Some(Transfer::Push(point, target)) => {
                 *stack = self.push(*stack, point, target)?;
                 None
             }
-            _ if instruction.guard.negated && instruction.guard.predicate.is_true() => None,
+            _ if never_runs(instruction) => None,
             Some(transfer) => self.destination(transfer, index, *stack)?,
             None => None,
         };
@@ -256,9 +280,7 @@ impl Finder<'_> {
         Ok(match taken {
             None if self.labels.get(index + 1) == Some(&true) => Some(Terminator::Jump(self.block(next))),
             None => None,
-            Some(taken) if !is_conditional(instruction) || self.blocks.get(&next) == Some(&taken) => {
-                Some(Terminator::Jump(taken))
-            }
+            Some(taken) if !may_pass || self.blocks.get(&next) == Some(&taken) => Some(Terminator::Jump(taken)),
             Some(taken) => {
                 let placeholder = Builder::new(self.function).bool(true);
                 Some(Terminator::Branch(placeholder, [taken, self.block(next)]))
@@ -270,7 +292,7 @@ impl Finder<'_> {
     fn destination(&mut self, transfer: Transfer, index: usize, stack: Stack) -> Result<Option<Block>, Reason> {
         Ok(Some(match transfer {
             Transfer::Push(..) | Transfer::Stay => return Ok(None),
-            Transfer::Jump(target) => self.block(Place::Code(target, stack)),
+            Transfer::Jump(target) | Transfer::Always(target) => self.block(Place::Code(target, stack)),
             Transfer::Pop(point) => {
                 let mut frames = std::iter::successors(self.top(stack), |frame| self.top(frame.below));
                 match frames.find(|frame| frame.point == point) {
@@ -298,9 +320,7 @@ impl Finder<'_> {
     }
 
     fn dispatch(&mut self, index: usize, stack: Stack) -> Result<Block, Reason> {
-        let address = self.program.address(index);
-        let listed = self.program.kernel.code.indirect_branches.iter().find(|branch| branch.offset == address);
-        let mut keys = listed.map(|branch| branch.targets.clone()).unwrap_or_default();
+        let mut keys = self.program.branch_targets(index);
         keys.sort_unstable();
         keys.dedup_by_key(|&mut key| self.program.index_of(key));
         let targets: Option<Vec<usize>> = keys.iter().map(|&key| self.program.index_of(key)).collect();

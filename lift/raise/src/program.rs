@@ -1,11 +1,13 @@
 //! A kernel's decoded instructions, with what the cubin says about them.
 
 use recubin_binary::{self as binary, Cubin};
-use recubin_sass::{Instruction, OperandKind, UnknownWord};
+use recubin_sass::{Instruction, Opcode, OperandKind, UnknownWord};
 
+use crate::flow::{self, Transfer};
 use crate::generation::{Generation, Slot, Window};
 use crate::{Reason, Refusal};
 
+const LITERAL_BANK: u8 = 2;
 /// The most local memory that a thread can have.
 const MAX_STACK: u32 = 512 << 10;
 
@@ -79,6 +81,35 @@ impl<'a> Program<'a> {
         let index = self.words.partition_point(|word| address_of(word) < address);
         let found = address_of(self.words.get(index)?);
         (found == address || (address.is_multiple_of(32) && found == address + 8)).then_some(index)
+    }
+
+    /// Every address that the indirect branch at `index` can go to, and perhaps more; none if that is not known.
+    pub fn branch_targets(&self, index: usize) -> Vec<u32> {
+        let listed = self.kernel.code.indirect_branches.iter().find(|branch| branch.offset == self.address(index));
+        listed.map(|branch| branch.targets.clone()).or_else(|| self.jump_table(index)).unwrap_or_default()
+    }
+
+    /// Compilers before CUDA 10 list no targets. The table in the bank of literals from which the branch's register
+    /// was loaded then goes on for as long as it holds addresses of instructions, or up to the next table.
+    fn jump_table(&self, index: usize) -> Option<Vec<u32>> {
+        let table = |load: &Instruction| match load.operands.get(1)?.kind {
+            OperandKind::Constant { bank: LITERAL_BANK, index: Some(_), offset } if load.opcode == Opcode::LDC => {
+                usize::try_from(offset).ok()
+            }
+            _ => None,
+        };
+        let [register, base] = &self.get(index).ok()?.operands[..] else { return None };
+        let next = self.address(index) + self.generation.instruction_size();
+        let is_absolute = matches!(base.kind, OperandKind::Integer(base) if next.wrapping_add(base as u32) == 0);
+        let earlier = (0..index).rev().map_while(|index| self.get(index).ok());
+        let mut straight =
+            earlier.take_while(|it| matches!(flow::transfer(self, it), Ok(None | Some(Transfer::Push(..)))));
+        let load = straight.find(|it| it.operands.first().is_some_and(|first| first.kind == register.kind))?;
+        let start = table(load).filter(|_| is_absolute && load.guard.is_always())?;
+        let bytes = &self.kernel.code.bank(LITERAL_BANK).filter(|bank| bank.relocations.is_empty())?.bytes;
+        let end = self.instructions().filter_map(|(_, it)| table(it)).filter(|&other| other > start).min();
+        let words = bytes.get(start..end.unwrap_or(bytes.len()))?.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        Some(words.take_while(|&address| address != 0 && self.index_of(address).is_some()).collect())
     }
 
     /// What the loader patches into the instruction at `address`.

@@ -19,14 +19,12 @@ impl Var {
     pub const SIGN: Self = Self(1);
     pub const CARRY: Self = Self(2);
     pub const OVERFLOW: Self = Self(3);
-    /// A sum of three words can carry twice.
-    pub const SECOND_CARRY: Self = Self(4);
     /// Whether the upper words of a wide `IMNMX` were less, and whether they were equal.
-    pub const UPPER_LESS: Self = Self(5);
-    pub const UPPER_EQUAL: Self = Self(6);
+    pub const UPPER_LESS: Self = Self(4);
+    pub const UPPER_EQUAL: Self = Self(5);
     /// What the last reducing barrier found.
-    pub const BARRIER_PREDICATE: Self = Self(7);
-    const PREDICATES: u16 = 8;
+    pub const BARRIER_PREDICATE: Self = Self(6);
+    const PREDICATES: u16 = 7;
     const UNIFORM_PREDICATES: u16 = Self::PREDICATES + 8;
     pub const BARRIER_COUNT: Self = Self(Self::UNIFORM_PREDICATES + 8);
     /// The sum of the last `LEA.CC`, whose upper half classifies the whole address.

@@ -133,7 +133,10 @@ impl fmt::Display for Quality {
         if self.is_empty() {
             return Ok(());
         }
-        writeln!(f, "\nquality         from      to  total  instructions  95th percentile  registers  gain local memory")?;
+        writeln!(
+            f,
+            "\nquality         from      to  total  instructions  95th percentile  registers  gain local memory"
+        )?;
         for ((library, from, to), kernels) in &self.0 {
             let mut growth: Vec<f64> = kernels.iter().map(Measured::growth).collect();
             growth.sort_by(f64::total_cmp);

@@ -126,6 +126,9 @@ fn a_spin_lock_and_a_wait_for_another_block_finish() {
     let wait = "red.global.add.u32 [%d0], 1;
         WAIT: ld.volatile.global.u32 %r1, [%d0]; setp.lt.u32 %p1, %r1, 12; @%p1 bra WAIT;";
     check_under(Schedule::Independent, wait, Launch::linear(3, 4), |_| 12);
+    // Each round of this loop ends the thread's turn.
+    let with_a_meeting = wait.replace("WAIT:", "WAIT: bar.warp.sync %lanemask_eq;");
+    check_under(Schedule::Independent, &with_a_meeting, Launch::linear(3, 4), |_| 12);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Integer sums with their carries, absolute values, minima and maxima.
 
 use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
-use recubin_sass::{Modifier, Operand, OperandKind};
+use recubin_sass::{Modifier, OperandKind};
 use smallvec::SmallVec;
 
 use super::operands::Term;
@@ -30,14 +30,23 @@ impl Sum {
 
     /// The sum in the type of its terms.
     pub fn value(&self, b: &mut Builder<'_>) -> Value {
-        self.in_type(b, b.ty(self.terms[0].value))
+        self.in_type(b, Sign::Unsigned, b.ty(self.terms[0].value))
+    }
+
+    /// The sum of signed words, clamped to a word.
+    fn saturated(&self, b: &mut Builder<'_>) -> Value {
+        let exact = self.in_type(b, Sign::Signed, Type::I64);
+        let [lowest, highest] = [i32::MIN, i32::MAX].map(|limit| b.i64(i64::from(limit) as u64));
+        let raised = b.apply(Op::Max(Sign::Signed), &[exact, lowest]);
+        let clamped = b.apply(Op::Min(Sign::Signed), &[raised, highest]);
+        b.low(clamped)
     }
 
     /// The carries go in last, which is how recovery expects them.
-    fn in_type(&self, b: &mut Builder<'_>, ty: Type) -> Value {
+    fn in_type(&self, b: &mut Builder<'_>, sign: Sign, ty: Type) -> Value {
         let add_up = |b: &mut Builder<'_>, start: Value, negated: bool| {
             self.terms.iter().filter(|term| term.negated == negated).fold(start, |sum, term| {
-                let value = b.unsigned(term.value, ty);
+                let value = b.resize(sign, term.value, ty);
                 if negated { b.sub(sum, value) } else { b.add(sum, value) }
             })
         };
@@ -54,7 +63,7 @@ impl Sum {
     /// Whether the words carry at least `count` times. A negated word counts as its complement plus one.
     pub fn carries(&self, b: &mut Builder<'_>, count: u64) -> Value {
         let negations = self.terms.iter().filter(|term| term.negated).count() as u64;
-        let wide = self.in_type(b, Type::I64);
+        let wide = self.in_type(b, Sign::Unsigned, Type::I64);
         let wide = b.add_imm(wide, negations << 32);
         b.compare_imm(Comparison(Outcomes::GE, Sign::Unsigned), wide, count << 32)
     }
@@ -63,16 +72,12 @@ impl Sum {
 /// Maxwell's `IADD` and `IADD3`, which carry through the condition codes.
 pub fn with_flags(m: &mut Machine<'_>, count: usize) -> Result {
     let (destination, sets_flags) = m.destination_and_flags()?;
-    let short_immediate = matches!(m.operands, [_, Operand { kind: OperandKind::Integer(_), .. }, _]);
-    let mut terms = (0..count).map(|_| m.term(Type::I32)).collect::<Result<SmallVec<[Term; 3]>>>()?;
-    if short_immediate && count == 3 {
-        // Listings show the 20 bits of `IADD3`'s immediate without their sign: ptxas writes -15 as 0xffff1.
-        terms[1].value = m.field(Sign::Signed, terms[1].value, 0, 20);
-    }
+    let term = |_| if count == 3 { one_of_three(m) } else { m.term(Type::I32) };
+    let mut terms = (0..count).map(term).collect::<Result<SmallVec<[Term; 3]>>>()?;
     if m.has(Modifier::RS) {
         // The first two are added in 33 bits and shifted, which is how XMAD products are put together.
         m.require(count == 3 && !terms[0].negated && !terms[1].negated)?;
-        let wide = Sum::new(&terms[..2]).in_type(m, Type::I64);
+        let wide = Sum::new(&terms[..2]).in_type(m, Sign::Unsigned, Type::I64);
         let shifted = m.shr_imm(Sign::Unsigned, wide, 16);
         terms = [m.low(shifted).into(), terms[2]][..].into();
     }
@@ -85,10 +90,27 @@ pub fn with_flags(m: &mut Machine<'_>, count: usize) -> Result {
     m.write(destination, result)
 }
 
-/// The value of `sum`, with the carry flag added under `.X`.
+/// An operand of Maxwell's `IADD3`.
+fn one_of_three(m: &mut Machine<'_>) -> Result<Term> {
+    let mut operand = m.operand()?;
+    let negated = std::mem::take(&mut operand.negate);
+    let value = match operand.kind {
+        // Listings show the 20 bits of the immediate without their sign: ptxas writes -15 as 0xffff1.
+        OperandKind::Integer(_) => m.integer_of(operand, Type::I32).map(|bits| m.field(Sign::Signed, bits, 0, 20)),
+        _ if operand.suffixes.is_empty() => m.integer_of(operand, Type::I32),
+        _ => m.part_of(operand, Sign::Unsigned, 16),
+    }?;
+    Ok(Term { value, negated })
+}
+
+/// The value of `sum`, with the carry flag added under `.X`, or clamped under `.SAT`.
 pub fn add_through_flags(m: &mut Machine<'_>, mut sum: Sum, sets_flags: bool) -> Value {
     let (extended, three) = (m.has(Modifier::X), sum.terms.len() == 3);
-    for var in [Var::CARRY, Var::SECOND_CARRY].into_iter().take(usize::from(extended) << usize::from(three)) {
+    if !(extended || sets_flags) && m.has(Modifier::SAT) {
+        return sum.saturated(m);
+    }
+    // ptxas saves the two carries of `IADD3` with the four flags, so the second has the overflow flag's place.
+    for var in [Var::CARRY, Var::OVERFLOW].into_iter().take(usize::from(extended) << usize::from(three)) {
         let carry = m.get(var);
         sum.carry_in(m, carry);
     }
@@ -108,8 +130,7 @@ pub fn add_through_flags(m: &mut Machine<'_>, mut sum: Sum, sets_flags: bool) ->
             m.set(Var::OVERFLOW, overflow);
         } else {
             let second = sum.carries(m, 2);
-            m.set(Var::SECOND_CARRY, second);
-            m.set_unknown(Var::OVERFLOW);
+            m.set(Var::OVERFLOW, second);
         }
     }
     result

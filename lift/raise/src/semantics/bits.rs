@@ -14,6 +14,14 @@ pub fn mov(m: &mut Machine<'_>) -> Result {
     m.write(destination, value)
 }
 
+/// `R2UR [P,] d, a`. ptxas uses `P` only in choosing between two paths of which the port always takes one.
+pub fn to_uniform(m: &mut Machine<'_>) -> Result {
+    if let Some(var) = m.optional_predicate_destination()?.0 {
+        m.set_unknown(var);
+    }
+    mov(m)
+}
+
 pub fn select(m: &mut Machine<'_>) -> Result {
     let (destination, a, b, condition) = (m.destination()?, m.word()?, m.word()?, m.predicate()?);
     let result = m.select(condition, a, b);
@@ -99,11 +107,19 @@ fn logic(m: &mut Machine<'_>, operate: impl FnOnce(&mut Machine<'_>) -> Result<V
     m.write(destination, result)
 }
 
-/// `PLOP3 P, Q, a, b, c, table of P, table of Q`.
+/// `PLOP3 P, Q, a, b, c, table of P, table of Q`. An input is a predicate or the sign of a register.
 pub fn plop3(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::LUT]);
     let destinations = [m.predicate_destination()?, m.predicate_destination()?];
-    let inputs = [m.predicate()?, m.predicate()?, m.predicate()?];
+    let mut input = || {
+        if m.next_is_predicate() {
+            return m.predicate();
+        }
+        let mut operand = m.operand()?;
+        take_suffix(&mut operand, &[(Modifier::SIGN, ())]).ok_or_else(|| m.unsupported())?;
+        m.integer_of(operand, Type::I32).map(|word| m.is_negative(word))
+    };
+    let inputs = [input()?, input()?, input()?];
     for destination in destinations {
         let table = m.immediate()?;
         m.write_predicate(destination, |m| truth_table(m, table as u8, inputs));
@@ -290,9 +306,6 @@ pub fn register_to_predicates(m: &mut Machine<'_>) -> Result {
     let (file, mut operand) = (predicate_file(m)?, m.operand()?);
     let offset = take_suffix(&mut operand, PARTS).unwrap_or(0);
     let (a, mask) = (m.integer_of(operand, Type::I32)?, m.immediate_or(0xff)?);
-    if file[0] == Var::ZERO {
-        m.set_unknown(Var::SECOND_CARRY);
-    }
     for (bit, var) in (0..).zip(file).filter(|(bit, _)| mask >> bit & 1 != 0) {
         let isolated = m.and_imm(a, 1 << (offset + bit));
         let value = m.is_nonzero(isolated);

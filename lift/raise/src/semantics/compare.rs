@@ -1,8 +1,9 @@
 //! Comparisons, and the instructions that put them into predicates and registers.
 
 use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
-use recubin_sass::{Modifier, OperandKind};
+use recubin_sass::{Modifier, Operand, OperandKind};
 
+use super::operands::take_suffix;
 use super::{Machine, Result, float};
 use crate::state::Var;
 
@@ -25,6 +26,16 @@ pub const OUTCOMES: &[(Modifier, Outcomes)] = &[
     (Modifier::NEU, Outcomes::NE.or(Outcomes::UNORDERED)),
     (Modifier::GEU, Outcomes::GE.or(Outcomes::UNORDERED)),
     (Modifier::T, Outcomes::ALWAYS),
+];
+
+/// The conditions that ask whether one flag is set, or clear.
+const SINGLE_FLAGS: &[(Modifier, (Var, bool))] = &[
+    (Modifier::SFT, (Var::SIGN, true)),
+    (Modifier::SFF, (Var::SIGN, false)),
+    (Modifier::OFT, (Var::OVERFLOW, true)),
+    (Modifier::OFF, (Var::OVERFLOW, false)),
+    (Modifier::HS, (Var::CARRY, true)),
+    (Modifier::LO, (Var::CARRY, false)),
 ];
 
 /// The outcome of a test, and the predicate that it is joined with.
@@ -88,13 +99,28 @@ pub fn predicates(m: &mut Machine<'_>) -> Result<Test> {
 
 /// `CC, P`.
 pub fn flags(m: &mut Machine<'_>) -> Result<Test> {
-    let (outcomes, operand) = (m.expect(OUTCOMES)?, m.bare_operand()?);
+    let operand = m.bare_operand()?;
     m.require(operand == OperandKind::Word(Modifier::CC))?;
-    Ok(Test { outcome: flag_test(m, outcomes), other: m.predicate()? })
+    let outcome = match m.choose(SINGLE_FLAGS) {
+        Some(flag) => single_flag(m, flag),
+        None => m.expect(OUTCOMES).map(|outcomes| flag_outcome(m, outcomes))?,
+    };
+    Ok(Test { outcome, other: m.predicate()? })
+}
+
+/// The condition of a control instruction, which is the suffix of its `CC`.
+pub fn flag_test(m: &mut Machine<'_>, operand: &mut Operand) -> Option<Value> {
+    let single = take_suffix(operand, SINGLE_FLAGS).map(|flag| single_flag(m, flag));
+    single.or_else(|| take_suffix(operand, OUTCOMES).map(|outcomes| flag_outcome(m, outcomes)))
+}
+
+fn single_flag(m: &mut Machine<'_>, (var, set): (Var, bool)) -> Value {
+    let flag = m.get(var);
+    m.xor_imm(flag, (!set).into())
 }
 
 /// Whether the condition codes show one of `outcomes`. Zero and sign together stand for NaN.
-pub fn flag_test(m: &mut Machine<'_>, outcomes: Outcomes) -> Value {
+fn flag_outcome(m: &mut Machine<'_>, outcomes: Outcomes) -> Value {
     let (zero, sign, overflow) = (m.get(Var::ZERO), m.get(Var::SIGN), m.get(Var::OVERFLOW));
     let holds = |m: &mut Machine<'_>, condition, if_true, if_false| {
         let [x, y] = [if_true, if_false].map(|outcome| m.bool(outcomes.contains(outcome)));

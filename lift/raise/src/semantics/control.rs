@@ -3,8 +3,7 @@
 use recubin_ir::{GroupOp, Op, Value};
 use recubin_sass::{Modifier, Opcode, OperandKind};
 
-use super::compare::{OUTCOMES, flag_test};
-use super::operands::take_suffix;
+use super::compare::flag_test;
 use super::{Machine, Result};
 use crate::flow::Transfer;
 use crate::state::Var;
@@ -12,11 +11,14 @@ use crate::state::Var;
 /// Takes a control instruction, and gives the condition under which it acts.
 pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
     m.ignore(&[Modifier::REL, Modifier::NOINC, Modifier::NODEC, Modifier::DIV, Modifier::CONV, Modifier::LMT]);
+    if let Transfer::Always(_) = transfer {
+        m.ignore(&[Modifier::U]);
+    }
     let mut condition = m.guard();
     let more = match m.operands.first().copied() {
         Some(mut operand) if operand.kind == OperandKind::Word(Modifier::CC) => {
-            let outcomes = take_suffix(&mut operand, OUTCOMES).ok_or_else(|| m.unsupported())?;
-            Some(flag_test(m, outcomes))
+            let test = flag_test(m, &mut operand);
+            Some(test.ok_or_else(|| m.unsupported())?)
         }
         _ if m.next_is_predicate() => Some(m.predicate()?),
         _ => None,
@@ -82,6 +84,7 @@ pub fn yield_lanes(m: &mut Machine<'_>) -> Result {
 
 /// Lanes that sleep let the others go on.
 pub fn sleep(m: &mut Machine<'_>) -> Result {
+    m.ignore(&[Modifier::WARP]);
     let nanoseconds = m.word()?;
     m.effect(Op::Sleep, &[nanoseconds]);
     yield_lanes(m)

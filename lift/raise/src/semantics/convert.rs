@@ -45,7 +45,13 @@ fn clamp(b: &mut Builder<'_>, from: Sign, mut x: Value, (sign, width): (Sign, u3
 /// `F2F`. Between equal types it rounds to an integer, or only applies its other modifiers.
 pub fn float_to_float(m: &mut Machine<'_>) -> Result {
     let (to, from) = (m.expect(FLOAT_TYPES)?, m.expect(FLOAT_TYPES)?);
-    let (destination, a) = (m.destination()?, m.float(from)?);
+    let ((destination, sets_flags), a) = (m.destination_and_flags()?, m.float(from)?);
+    if sets_flags {
+        // Older compilers convert a zero to start a chain of `.X` tests.
+        m.require(m.constant(a) == Some(0))?;
+        let zero = m.i32(0);
+        m.set_flags(zero, false);
+    }
     let result = if to == from {
         m.ignore(&[Modifier::PASS]);
         let [a] = float::flushed(m, [a]);
@@ -80,10 +86,33 @@ pub fn pack_halves(m: &mut Machine<'_>) -> Result {
 
 /// `F2I`, which saturates.
 pub fn float_to_integer(m: &mut Machine<'_>) -> Result {
-    let ((sign, width), from) = (integer_type(m), float_type(m));
-    let rounding = m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest);
+    let (to, destination) = (integer_type(m), m.destination()?);
+    let [result] = rounded(m, to)?;
+    m.write(destination, result)
+}
+
+/// The next operands, which are floats, as integers of `sign` and `width`.
+pub fn rounded<const N: usize>(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<[Value; N]> {
+    let (from, rounding) = (float_type(m), m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest));
     let mode = FloatMode { rounding, flush: m.has(Modifier::FTZ) && from == Type::F32 };
-    let (destination, mut a) = (m.destination()?, m.float(from)?);
+    // NaN gives zero or the sign bit alone. Maxwell goes by the types, as PTX does, and Volta by `.NTZ`.
+    let zero_for_nan = (m.program.generation.family == Family::Volta).then(|| m.has(Modifier::NTZ));
+    let mut results = [m.i32(0); N];
+    for result in &mut results {
+        let a = m.float(from)?;
+        *result = to_integer(m, a, (sign, width), mode, zero_for_nan);
+    }
+    Ok(results)
+}
+
+fn to_integer(
+    m: &mut Builder<'_>,
+    mut a: Value,
+    (sign, width): (Sign, u32),
+    mode: FloatMode,
+    zero_for_nan: Option<bool>,
+) -> Value {
+    let from = m.ty(a);
     if from == Type::F16 {
         a = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[a]);
     }
@@ -92,16 +121,33 @@ pub fn float_to_integer(m: &mut Machine<'_>) -> Result {
     if width < 32 {
         result = clamp(m, sign, result, (sign, width));
     }
-
-    // NaN gives zero or the sign bit alone. Maxwell goes by the types, as PTX does, and Volta by `.NTZ`.
     let zero_by_type = from != Type::F64 && width < 64;
-    let zero = if m.program.generation.family == Family::Volta { m.has(Modifier::NTZ) } else { zero_by_type };
+    let zero = zero_for_nan.unwrap_or(zero_by_type);
     if zero != zero_by_type || (!zero && width < 32) {
         let sign_bit = if sign == Sign::Signed { u64::MAX << (width - 1) } else { 1 << (width - 1) };
         let is_nan = m.make(Op::FCompare(Outcomes::UNORDERED), Type::Bool, &[a, a]);
         let for_nan = m.int(ty, if zero { 0 } else { sign_bit });
         result = m.select(is_nan, for_nan, result);
     }
+    result
+}
+
+/// The next two operands, which are signed words, clamped to the range of `to`.
+pub fn saturated(m: &mut Machine<'_>, to: (Sign, u32)) -> Result<[Value; 2]> {
+    m.expect(&[(Modifier::SAT, ())])?;
+    m.ignore(&[Modifier::S32]);
+    Ok([m.word()?, m.word()?].map(|word| clamp(m, Sign::Signed, word, to)))
+}
+
+/// `F2IP` and `I2IP d, a, b, c`: `b` and above it `a` as `narrow` makes them, and above those a half of `c`.
+pub fn pack_integers(m: &mut Machine<'_>, narrow: fn(&mut Machine<'_>, (Sign, u32)) -> Result<[Value; 2]>) -> Result {
+    let (to @ (_, width), destination) = (m.expect(INTEGER_TYPES)?, m.destination()?);
+    let (fields, c) = (narrow(m, to)?, m.operand()?);
+    let rest = m.part_of(c, Sign::Unsigned, 16)?;
+    let result = fields.into_iter().fold(rest, |above, value| {
+        let (above, field) = (m.shl_imm(above, width), m.field(Sign::Unsigned, value, 0, width));
+        m.or(above, field)
+    });
     m.write(destination, result)
 }
 

@@ -34,7 +34,28 @@ pub fn add(m: &mut Machine<'_>, ty: Type) -> Result {
 
 pub fn multiply(m: &mut Machine<'_>, ty: Type) -> Result {
     let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
+    let scales = [(Modifier::D8, 0.125), (Modifier::D4, 0.25), (Modifier::D2, 0.5)];
+    let scale =
+        m.choose(&scales).or_else(|| m.choose(&[(Modifier::M2, 2.0), (Modifier::M4, 4.0), (Modifier::M8, 8.0)]));
+    if let Some(scale) = scale {
+        return scaled_product(m, destination, operands, scale);
+    }
     finish(m, destination, Op::FMul, &operands)
+}
+
+/// `FMUL.M2` and its like round once: ptxas makes them of `a * b * 2`, and only where it may fuse. The scale goes to
+/// `b` where that is exact, and otherwise to `a`, which loses nothing unless the product is out of range anyway.
+fn scaled_product(m: &mut Machine<'_>, destination: Destination, [a, b]: [Value; 2], scale: f32) -> Result {
+    let mode = m.float_mode();
+    m.require(mode.rounding == Rounding::Nearest)?;
+    let (outcomes, limit) = if scale > 1.0 { (Outcomes::LT, 1.0) } else { (Outcomes::GT, 8.0 * f32::MIN_POSITIVE) };
+    let (magnitude, limit, scale) = (m.apply(Op::FAbs, &[b]), m.f32(limit), m.f32(scale));
+    let is_exact = m.make(Op::FCompare(outcomes), Type::Bool, &[magnitude, limit]);
+    let (chosen, other) = (m.select(is_exact, b, a), m.select(is_exact, a, b));
+    let scaled = m.apply(Op::FMul(mode), &[chosen, scale]);
+    let product = m.apply(Op::FMul(mode), &[other, scaled]);
+    let result = saturated(m, product);
+    m.write(destination, result)
 }
 
 pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {

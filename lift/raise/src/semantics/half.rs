@@ -73,10 +73,14 @@ pub fn add(m: &mut Machine<'_>) -> Result {
     if !m.has(Modifier::F32) {
         return finish(m, destination, Op::FAdd, &operands);
     }
-    operands.sort_by_key(|&value| is_negative_zero(m, value));
-    m.require(is_negative_zero(m, operands[1]))?;
+    operands.sort_by_key(|&value| is_negative_zero(m, value) || m.constant(value) == Some(0));
     let [half, _] = lanes(m, operands[0]);
-    let result = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]);
+    let mut result = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]);
+    if !is_negative_zero(m, operands[1]) {
+        m.require(m.constant(operands[1]) == Some(0))?;
+        let zero = m.f32(0.0);
+        result = m.apply(Op::FAdd(FloatMode::IEEE), &[result, zero]);
+    }
     let result = float::saturated(m, result);
     m.write(destination, result)
 }

@@ -56,7 +56,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
     use Type::{F32, F64};
     let maxwell = m.program.generation.family == Family::Maxwell;
     match opcode {
-        O::MOV | O::MOV32I | O::UMOV | O::R2UR => bits::mov(m),
+        O::MOV | O::MOV32I | O::UMOV => bits::mov(m),
+        O::R2UR => bits::to_uniform(m),
         O::SEL | O::USEL => bits::select(m),
         O::LOP | O::LOP32I => bits::lop(m),
         O::LOP3 | O::ULOP3 => bits::lop3(m),
@@ -82,7 +83,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::IABS => add::absolute(m),
         O::IMNMX => add::min_max(m),
         O::XMAD => multiply::xmad(m),
-        O::IMAD | O::UIMAD if !maxwell => multiply::imad(m),
+        O::IMAD if maxwell => multiply::imad_with_flags(m),
+        O::IMAD | O::UIMAD => multiply::imad(m),
         O::IDP => multiply::dot(m),
         O::VMNMX => video::min_max(m),
         O::VABSDIFF => video::difference(m),
@@ -124,6 +126,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::FRND => convert::round(m),
         O::F2FP => convert::pack_halves(m),
         O::F2I => convert::float_to_integer(m),
+        O::F2IP => convert::pack_integers(m, convert::rounded),
+        O::I2IP => convert::pack_integers(m, convert::saturated),
         O::I2F | O::I2FP => convert::integer_to_float(m),
         O::I2I => convert::integer_to_integer(m),
 
@@ -141,7 +145,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::WARPSYNC => warp::synchronise(m),
         O::SHFL => warp::shuffle(m),
         O::VOTE | O::VOTEU => warp::vote(m),
-        O::MATCH => warp::match_any(m),
+        O::MATCH => warp::match_value(m),
         O::REDUX => warp::reduce(m),
 
         O::BSSY => control::open_region(m),

@@ -26,7 +26,7 @@ pub fn signed_correction(b: &mut Builder<'_>, x: Value, y: Value) -> Value {
     b.shl_imm(count, 16)
 }
 
-/// `XMAD d, a, b, c`: a product of 16-bit halves plus `c`, the only multiplier that Maxwell code uses.
+/// `XMAD d, a, b, c`: a product of 16-bit halves plus `c`, the multiplier that nearly all Maxwell code uses.
 pub fn xmad(m: &mut Machine<'_>) -> Result {
     let (destination, sets_flags) = m.destination_and_flags()?;
     let mut factor = || {
@@ -57,6 +57,17 @@ pub fn xmad(m: &mut Machine<'_>) -> Result {
         let (low, high) = (m.apply(Op::Half { high: false, sign: Sign::Unsigned }, &[result]), m.shl_imm(b, 16));
         result = m.or(low, high);
     }
+    m.write(destination, result)
+}
+
+/// Maxwell's `IMAD d, a, b, c`, which adds `c` to one word of the product.
+pub fn imad_with_flags(m: &mut Machine<'_>) -> Result {
+    let ((destination, sets_flags), signs) = (m.destination_and_flags()?, [m.sign(), m.sign()]);
+    let [a, b] = [(signs[0], m.word()?), (signs[1], m.word()?)].map(|(sign, word)| m.resize(sign, word, Type::I64));
+    let product = m.mul(a, b);
+    let word = if m.has(Modifier::HI) { m.high(product) } else { m.low(product) };
+    let sum = Sum::new(&[word.into(), m.term(Type::I32)?]);
+    let result = add_through_flags(m, sum, sets_flags);
     m.write(destination, result)
 }
 

@@ -289,6 +289,6 @@ impl Machine<'_> {
         let (sign, clear) = (self.is_negative(result), self.bool(false));
         self.set(Var::ZERO, zero);
         self.set(Var::SIGN, sign);
-        [Var::CARRY, Var::SECOND_CARRY, Var::OVERFLOW].into_iter().for_each(|var| self.set(var, clear));
+        [Var::CARRY, Var::OVERFLOW].into_iter().for_each(|var| self.set(var, clear));
     }
 }

@@ -40,6 +40,8 @@ pub fn min_max(m: &mut Machine<'_>) -> Result {
 
 /// `VABSDIFF d, a, b, c`, which from sm_70 on always adds `c`.
 pub fn difference(m: &mut Machine<'_>) -> Result {
+    // The sign of the result only matters to saturation.
+    m.ignore(&[Modifier::SD]);
     let (destination, (operands, sign), c) = (m.destination()?, sources(m)?, m.word()?);
     let mut result = distance(m, sign, operands);
     if m.has(Modifier::ACC) || m.program.generation.family == Family::Volta {

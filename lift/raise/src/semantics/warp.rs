@@ -1,7 +1,7 @@
 //! What a thread knows of its place, and what threads do together.
 
 use recubin_ir::{
-    AtomicOp, Axis, BarrierKind, Counter, GroupOp, Op, Outcomes, Shuffle, Sign, Special, Type, Value, Vote,
+    AtomicOp, Axis, BarrierKind, Comparison, Counter, GroupOp, Op, Outcomes, Shuffle, Sign, Special, Type, Value, Vote,
 };
 use recubin_sass::{Modifier, Opcode, OperandKind, SpecialRegister};
 
@@ -155,14 +155,22 @@ pub fn vote(m: &mut Machine<'_>) -> Result {
     lanes.map_or(Ok(()), |(destination, lanes)| m.write(destination, lanes))
 }
 
-/// `MATCH.ANY d, value`.
-pub fn match_any(m: &mut Machine<'_>) -> Result {
-    m.expect(&[(Modifier::ANY, ())])?;
+/// `MATCH.ANY d, value` gives the lanes with the same value, and `MATCH.ALL P, d, value` gives them only if that is all.
+pub fn match_value(m: &mut Machine<'_>) -> Result {
+    let all = m.expect(&[(Modifier::ANY, false), (Modifier::ALL, true)])?;
     let ty = if m.has(Modifier::U64) { Type::I64 } else { Type::I32 };
-    let (destination, operand) = (m.destination()?, m.operand()?);
+    let (verdict, destination, operand) = (m.optional_predicate_destination()?, m.destination()?, m.operand()?);
     let value = m.integer_of(operand, ty)?;
     let effect = collective(m, Op::Match, &[value]);
-    let lanes = m.result(effect, 0, Type::I32);
+    let mut lanes = m.result(effect, 0, Type::I32);
+    if all {
+        let (yes, none) = (m.bool(true), m.i32(0));
+        let ballot = collective(m, Op::Vote(Vote::Ballot), &[yes]);
+        let present = m.result(ballot, 0, Type::I32);
+        let same = m.compare(Comparison::EQ, lanes, present);
+        m.write_predicate(verdict, |_| same);
+        lanes = m.select(same, lanes, none);
+    }
     m.write(destination, lanes)
 }
 

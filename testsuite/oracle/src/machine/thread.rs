@@ -26,6 +26,8 @@ pub struct Thread {
     pub pc: u32,
     /// The operation that ran last.
     pub previous: u32,
+    /// Its polling accesses since it was last seen to spin.
+    polls: u32,
     registers: Vec<u64>,
     /// Where the running function's registers start.
     base: usize,
@@ -124,7 +126,7 @@ impl Machine<'_> {
         let code = &self.program.code[..];
         let registers = &mut thread.registers[thread.base..];
         let around = &mut Surroundings { shared, local: &mut thread.local, block, thread: thread.index };
-        let (mut pc, mut steps, mut polls) = (thread.pc as usize, 0, 0);
+        let (mut pc, mut steps, mut polls) = (thread.pc as usize, 0, if LOCKSTEP { 0 } else { thread.polls });
         let mut last;
         macro_rules! or_stop {
             ($outer:lifetime, $result:expr) => {
@@ -192,7 +194,7 @@ impl Machine<'_> {
                         }
                     }
                     if !LOCKSTEP && next <= pc && polls >= PATIENCE {
-                        pc = next;
+                        (pc, polls) = (next, 0);
                         break Ok(Some(Pause::Spinning));
                     }
                 }
@@ -205,7 +207,7 @@ impl Machine<'_> {
                 break Ok(Some(if LOCKSTEP && polls > 0 { Pause::Spinning } else { Pause::Ready }));
             }
         };
-        (thread.pc, thread.previous) = (pc as u32, last as u32);
+        (thread.pc, thread.previous, thread.polls) = (pc as u32, last as u32, polls);
         self.steps += u64::from(steps);
         outcome
     }
