@@ -15,4 +15,21 @@ pub enum Error {
     /// LLVM or ptxas failed, and no one kernel is to blame.
     #[error(transparent)]
     Backend(#[from] recubin_llvm::Error),
+    /// A device failed, or a kernel went wrong on it.
+    #[error(transparent)]
+    Device(#[from] recubin_runtime::Error),
+    /// The module has no kernel of this name.
+    #[error("there is no kernel {0:?}")]
+    NoKernel(String),
+    /// The kernel that is to run could not be translated.
+    #[error("refused {}: {refusal}", kernel.escape_debug())]
+    Refused {
+        /// Its name.
+        kernel: String,
+        /// Why not.
+        refusal: crate::Refusal,
+    },
+    /// The arguments do not suit the kernel's parameters.
+    #[error("{0}")]
+    Arguments(String),
 }

@@ -1,6 +1,6 @@
 //! Picks the machine code to translate from a file that has it for several generations.
 
-use recubin_binary::{Arch, Container, Cubin, Image};
+use recubin_binary::{Arch, Container, Cubin, Image, Suffix};
 
 use crate::{Error, Result};
 
@@ -19,6 +19,11 @@ pub fn best_image<'a>(images: impl IntoIterator<Item = Image<'a>>, target: Optio
         let (sm, fits) = (i64::from(image.arch.sm), target.is_none_or(|target| image.arch.sm <= target.sm));
         (recubin_raise::supports(image.arch), fits, if fits { sm } else { -sm })
     })
+}
+
+/// Whether a GPU can run machine code as it is: that of its own family, and no newer than itself.
+pub fn runs_on(code: Arch, gpu: Arch) -> bool {
+    code.sm == gpu.sm || code.suffix != Suffix::Specific && code.sm / 10 == gpu.sm / 10 && code.sm < gpu.sm
 }
 
 #[cfg(test)]

@@ -11,7 +11,7 @@ use commands::{Command, Outcome};
 
 /// Lifts NVIDIA machine code to LLVM IR, and ports it to other GPUs.
 ///
-/// Exit status: 0 done, 1 some kernels were refused, 2 bad usage or unreadable input.
+/// Exit status: 0 done, 1 a kernel was refused, went wrong or differs, 2 bad usage or unreadable input.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {

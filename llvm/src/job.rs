@@ -45,13 +45,7 @@ impl Job {
     /// Runs the job on bitcode or textual IR in this process, which LLVM may abort.
     pub fn run(&self, ir: &[u8]) -> Result<Vec<u8>> {
         let session = Session::default();
-        let module = session.parse(ir)?;
-        let triple = module.get_triple().as_str().to_string_lossy().into_owned();
-        if !triple.is_empty() && !triple.starts_with("nvptx64") {
-            return Err(Error::Setup(format!("the LLVM IR is for {triple}, not for {TRIPLE}")));
-        }
-        crate::prepare(&module);
-        module.verify().map_err(|error| Error::rejected("not valid LLVM IR", error.to_string_lossy()))?;
+        let module = read(&session, ir)?;
         match self.product {
             Product::KernelNames => {
                 Ok(kernels(&module).flat_map(|kernel| kernel.get_name().to_bytes_with_nul().to_vec()).collect())
@@ -103,7 +97,19 @@ impl Job {
     }
 }
 
-fn kernels<'a>(module: &Module<'a>) -> impl Iterator<Item = FunctionValue<'a>> {
+/// Reads a module, which must be valid and for NVPTX.
+pub(crate) fn read<'a>(session: &'a Session, ir: &[u8]) -> Result<Module<'a>> {
+    let module = session.parse(ir)?;
+    let triple = module.get_triple().as_str().to_string_lossy().into_owned();
+    if !triple.is_empty() && !triple.starts_with("nvptx64") {
+        return Err(Error::Setup(format!("the LLVM IR is for {triple}, not for {TRIPLE}")));
+    }
+    crate::prepare(&module);
+    module.verify().map_err(|error| Error::rejected("not valid LLVM IR", error.to_string_lossy()))?;
+    Ok(module)
+}
+
+pub(crate) fn kernels<'a>(module: &Module<'a>) -> impl Iterator<Item = FunctionValue<'a>> {
     module.get_functions().filter(|f| f.get_call_conventions() == PTX_KERNEL && f.count_basic_blocks() > 0)
 }
 

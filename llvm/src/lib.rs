@@ -7,6 +7,7 @@ mod context;
 pub mod emit;
 mod error;
 mod helpers;
+pub mod host;
 mod job;
 mod legalize;
 mod passes;

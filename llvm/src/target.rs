@@ -68,6 +68,11 @@ impl Target {
         Ok(Self { arch, ptx: ptx.max(suffix_ptx), shared_kib })
     }
 
+    /// The newest target whose PTX a GPU's driver compiles.
+    pub fn nearest(gpu: Arch) -> Result<Self> {
+        Self::new(GPUS.iter().rfind(|known| known.0 <= gpu.sm).map_or(gpu, |known| Arch::new(known.0)))
+    }
+
     /// The same target, able to pass this many bytes of parameters to a kernel.
     pub fn with_parameter_size(self, size: u32) -> Self {
         // PTX 8.1 raised the limit from 4 KiB.

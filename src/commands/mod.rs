@@ -1,12 +1,16 @@
 //! The commands, one file each, and what they share: [`input`], [`output`], [`work`] and [`report`].
 
+mod argument;
 mod disasm;
 mod info;
 mod input;
+mod launch;
 mod lift;
 mod output;
 mod port;
 mod report;
+mod run;
+mod verify;
 mod work;
 
 use anyhow::Result;
@@ -17,6 +21,8 @@ pub enum Command {
     Disasm(disasm::Args),
     Lift(lift::Args),
     Port(port::Args),
+    Run(run::Args),
+    Verify(verify::Args),
     /// Runs LLVM for another recubin process
     #[command(hide = true)]
     Worker,
@@ -25,7 +31,7 @@ pub enum Command {
 /// How a command ended, short of an error.
 pub enum Outcome {
     Done,
-    /// Exit status 1.
+    /// Exit status 1: a kernel was refused, went wrong, or differs.
     Refusals,
 }
 
@@ -36,6 +42,8 @@ impl Command {
             Self::Disasm(args) => disasm::run(&args),
             Self::Lift(args) => lift::run(&args),
             Self::Port(args) => port::run(&args),
+            Self::Run(args) => run::run(&args),
+            Self::Verify(args) => verify::run(&args),
             Self::Worker => Ok(recubin::llvm::serve().map(|()| Outcome::Done)?),
         }
     }

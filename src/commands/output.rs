@@ -66,7 +66,7 @@ fn open(path: &Path, input: &Path) -> Result<(File, Option<(TempPath, PathBuf)>)
         ensure!(!is_input, "it is the input");
     }
     // A symbolic link stays, and what it points to is replaced.
-    let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let path = place(path);
     let directory = path.parent().filter(|directory| directory.is_dir()).context("its directory does not exist")?;
     let permissions = existing.map_or(Permissions::from_mode(0o666), |existing| existing.permissions());
     let temporary = tempfile::Builder::new().prefix(".recubin-").permissions(permissions).tempfile_in(directory)?;
@@ -109,6 +109,11 @@ impl Directory {
         };
         write().with_context(|| format!("cannot write to the directory {}", self.path.display()))
     }
+}
+
+/// A form of a path that is the same however it was written.
+pub fn place(path: &Path) -> PathBuf {
+    fs::canonicalize(path).or_else(|_| std::path::absolute(path)).unwrap_or_else(|_| path.to_owned())
 }
 
 /// Whether a path is a directory, or is written as one.

@@ -7,7 +7,10 @@ use anyhow::{Result, ensure};
 use recubin::KernelStatus;
 use serde::Serialize;
 
-use super::{output::Output, work::Work};
+use super::{
+    output::{Output, place},
+    work::Work,
+};
 
 #[derive(clap::Args)]
 pub struct ReportOptions {
@@ -46,7 +49,6 @@ struct Entry<'a> {
 
 impl ReportOptions {
     pub fn open(&self, input: &Path, output: Option<&Path>) -> Result<Report> {
-        let place = |path: &Path| std::fs::canonicalize(path).or_else(|_| std::path::absolute(path)).ok();
         let clashes = self.report.as_deref().is_some_and(|path| place(path) == place(output.unwrap_or("-".as_ref())));
         ensure!(!clashes, "the report and the output cannot go to the same place");
         let file = self.report.as_deref().map(|path| Output::create(Some(path), input)).transpose()?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rayon::prelude::*;
-use recubin::binary::{Arch, ContainerKind, Cubin};
+use recubin::binary::{Arch, ContainerKind, Cubin, Image};
 use recubin::names::KernelFilter;
 use recubin::{Backend, KernelStatus, Passes, Recovery, Source, Translation, Translator};
 
@@ -45,6 +45,25 @@ impl PassOptions {
     }
 }
 
+/// A progress bar that shows on a terminal, once the work has taken a while.
+pub struct Progress(ProgressBar);
+
+impl Progress {
+    pub fn new(steps: usize) -> Result<Self> {
+        let bar = ProgressBar::hidden().with_finish(indicatif::ProgressFinish::AndClear);
+        bar.set_style(ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed} so far, {eta} left")?);
+        bar.set_length(steps as u64);
+        Ok(Self(bar))
+    }
+
+    pub fn advance(&self, steps: usize) {
+        if self.0.is_hidden() && self.0.elapsed() > Duration::from_millis(500) {
+            self.0.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        self.0.inc(steps as u64);
+    }
+}
+
 /// The modules that a command works on.
 pub struct Work {
     /// What kind of file they came from, or `None` for LLVM IR.
@@ -75,10 +94,10 @@ impl Module {
         if let Code::Cubin(cubin) = &self.code { Some(cubin) } else { None }
     }
 
-    fn kernel_count(&self) -> usize {
+    pub fn kernel_names(&self) -> Vec<&str> {
         match &self.code {
-            Code::Cubin(cubin) => cubin.kernels.len(),
-            Code::Llvm { kernels, .. } => kernels.len(),
+            Code::Cubin(cubin) => cubin.kernels.iter().map(|kernel| kernel.name.as_str()).collect(),
+            Code::Llvm { kernels, .. } => kernels.iter().map(String::as_str).collect(),
         }
     }
 
@@ -90,18 +109,27 @@ impl Module {
 impl Work {
     /// Reads the input, and takes from each module the image that suits `target` best.
     pub fn read(input: &Input, translator: &Translator<'_>, target: Option<Arch>) -> Result<Self> {
-        let contents = input.read()?;
-        if recubin::llvm::is_llvm_ir(&contents) {
+        Self::parse(input, &input.read()?, translator, |images| recubin::best_image(images, target))
+    }
+
+    /// The same, for contents that were read already, and with a choice of the caller's.
+    pub fn parse<'a>(
+        input: &Input,
+        contents: &'a [u8],
+        translator: &Translator<'_>,
+        choose: impl Fn(Vec<Image<'a>>) -> Option<Image<'a>>,
+    ) -> Result<Self> {
+        if recubin::llvm::is_llvm_ir(contents) {
             ensure!(input.from.is_none(), "{}: --from picks machine code, but this is LLVM IR", input.name());
-            let names = translator.kernel_names(&contents).with_context(|| input.name())?;
+            let names = translator.kernel_names(contents).with_context(|| input.name())?;
             input.check_patterns(names.iter().map(String::as_str))?;
             let filter = KernelFilter::new(&input.kernels);
             let (kernels, without) = names.into_iter().partition(|name| filter.matches(name));
             let code = Code::Llvm { ir: contents.to_vec(), kernels, without };
             return Ok(Self { kind: None, modules: vec![Module { number: 0, code }] });
         }
-        let container = input.container(&contents)?;
-        let selected = input.select(&container, |images| Vec::from_iter(recubin::best_image(images, target)))?;
+        let container = input.container(contents)?;
+        let selected = input.select(&container, |images| Vec::from_iter(choose(images)))?;
         let lacking = container.modules.iter().filter(|module| input.candidates(module).is_empty()).count();
         if lacking > 0 && input.kernels.is_empty() {
             let wanted = input.from.map(|from| format!(" for {from}")).unwrap_or_default();
@@ -135,15 +163,9 @@ impl Work {
         steps: usize,
         translate: impl Fn(&Translator<'_>, &Module) -> recubin::Result<Translation<T>> + Sync,
     ) -> Result<(Vec<T>, Vec<Vec<KernelStatus>>)> {
-        let bar = ProgressBar::hidden().with_finish(indicatif::ProgressFinish::AndClear);
-        bar.set_style(ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed} so far, {eta} left")?);
-        bar.set_length((steps * self.modules.iter().map(Module::kernel_count).sum::<usize>()) as u64);
-        let advance = |kernels| {
-            if bar.is_hidden() && bar.elapsed() > Duration::from_millis(500) {
-                bar.set_draw_target(ProgressDrawTarget::stderr());
-            }
-            bar.inc(kernels as u64);
-        };
+        let progress =
+            Progress::new(steps * self.modules.iter().map(|module| module.kernel_names().len()).sum::<usize>())?;
+        let advance = |kernels| progress.advance(kernels);
         let translator = Translator { progress: Some(&advance), ..translator };
 
         // ptxas takes a module on one core, so the largest must not come last.

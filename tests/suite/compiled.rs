@@ -1,11 +1,11 @@
 //! Our own kernels as machine code, and the judges that run their ports.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, sync::Mutex};
 
 use rayon::prelude::*;
 use recubin::binary::{Arch, Cubin};
 use recubin::names::KernelFilter;
-use recubin::{Backend, Ptxas, Target, Translation, Translator};
+use recubin::{Backend, Bitcode, Cpu, CpuOptions, Passes, Ptxas, Target, Translation, Translator};
 use recubin_kernels::{Argument, Case, Toolkit};
 use recubin_oracle::{Device, Launch, Module, Program, Schedule};
 
@@ -72,6 +72,34 @@ impl Compiled {
 #[track_caller]
 pub fn assert_none(failures: &[String]) {
     assert!(failures.is_empty(), "{} kernels fail:\n{}", failures.len(), failures.join("\n"));
+}
+
+/// A module on the CPU device. Its launches take turns.
+pub struct OnCpu(Mutex<Cpu>, recubin::Program);
+
+impl OnCpu {
+    /// `specialised` picks the code that large launches get.
+    pub fn new(lifted: &Bitcode, specialised: bool) -> Self {
+        let mut cpu =
+            Cpu::new(CpuOptions { specialise_from: if specialised { 0 } else { u64::MAX }, ..CpuOptions::default() });
+        let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
+        let program = recubin::Program::translate(&mut cpu, &translator, lifted).unwrap();
+        Self(cpu.into(), program)
+    }
+
+    /// What a launch leaves in each buffer.
+    pub fn run(&self, case: &Case) -> Result<Vec<Vec<u8>>, String> {
+        let argument = |argument: &Argument| match argument {
+            Argument::Value(bytes) => recubin::Argument::Value(bytes.clone()),
+            Argument::Buffer(buffer) => recubin::Argument::Buffer(buffer.initial.clone()),
+        };
+        let mut arguments: Vec<_> = case.arguments.iter().map(argument).collect();
+        let launch = recubin::Launch { grid: case.grid, block: case.block, shared: case.shared };
+        let launched = self.1.launch(&mut *self.0.lock().unwrap(), &case.kernel, launch, &mut arguments);
+        launched.map_err(|error| format!("on the CPU: {error}"))?;
+        arguments.retain(|argument| matches!(argument, recubin::Argument::Buffer(_)));
+        Ok(arguments.iter().map(|buffer| buffer.bytes().to_vec()).collect())
+    }
 }
 
 /// What a launch in the PTX oracle leaves in each buffer.

@@ -2,6 +2,7 @@
 
 mod cli;
 mod compiled;
+mod cpu;
 mod instructions;
 mod known_answers;
 mod program;

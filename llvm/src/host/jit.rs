@@ -1,0 +1,78 @@
+//! The host's target machine, and machine code for it in this process. A border with LLVM's JIT.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::{ptr, sync::OnceLock};
+
+use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
+use inkwell::llvm_sys::orc2::lljit::*;
+use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine};
+use inkwell::{OptimizationLevel, module::Module};
+
+use super::abi::Entry;
+use crate::{Error, Result};
+
+/// A machine with all the features of this processor.
+pub fn machine(level: OptimizationLevel) -> Result<TargetMachine> {
+    static INITIALIZED: OnceLock<Result<(), String>> = OnceLock::new();
+    let unsupported = |why: &dyn std::fmt::Display| Error::Setup(format!("LLVM cannot compile for this host: {why}"));
+    let initialized = INITIALIZED.get_or_init(|| Target::initialize_native(&InitializationConfig::default()));
+    initialized.as_ref().map_err(|why| unsupported(why))?;
+    let (triple, cpu) = (TargetMachine::get_default_triple(), TargetMachine::get_host_cpu_name().to_string());
+    let (target, features) = (Target::from_triple(&triple), TargetMachine::get_host_cpu_features().to_string());
+    let target = target.map_err(|why| unsupported(&why))?;
+    target
+        .create_target_machine(&triple, &cpu, &features, level, RelocMode::PIC, CodeModel::Small)
+        .ok_or_else(|| unsupported(&cpu))
+}
+
+/// A compiled module, which stays mapped until this is dropped.
+pub struct Mapped {
+    jit: LLVMOrcLLJITRef,
+}
+
+// SAFETY: after `new`, the only use of the handle is to dispose of it, which any thread may do.
+unsafe impl Send for Mapped {}
+// SAFETY: a shared reference allows nothing.
+unsafe impl Sync for Mapped {}
+
+impl Mapped {
+    /// Compiles a module, and finds its function `entry`, which must be an [`Entry`].
+    pub fn new(module: &Module<'_>, machine: &TargetMachine, entry: &str) -> Result<(Self, Entry)> {
+        let object = machine.write_to_memory_buffer(module, FileType::Object);
+        let object = object.map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?;
+        let (name, mut jit, mut address) = (CString::new(entry).unwrap_or_default(), ptr::null_mut(), 0);
+        // SAFETY: a null builder asks for the defaults. The JIT takes over the buffer, which we then forget. The
+        // address is that of a function that library.ll declares as `Entry` does.
+        unsafe {
+            check(LLVMOrcCreateLLJIT(&mut jit, ptr::null_mut()))?;
+            let (mapped, object) = (Self { jit }, std::mem::ManuallyDrop::new(object));
+            check(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), object.as_mut_ptr()))?;
+            check(LLVMOrcLLJITLookup(jit, &mut address, name.as_ptr()))?;
+            Ok((mapped, std::mem::transmute::<usize, Entry>(address as usize)))
+        }
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours. A failure leaks memory at worst.
+        _ = unsafe { check(LLVMOrcDisposeLLJIT(self.jit)) };
+    }
+}
+
+/// # Safety
+///
+/// `error` must be null or an error that nothing has consumed.
+unsafe fn check(error: LLVMErrorRef) -> Result<()> {
+    if error.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller's promise. The message is ours to dispose of.
+    unsafe {
+        let message = LLVMGetErrorMessage(error);
+        let error = Error::rejected("LLVM's JIT", CStr::from_ptr(message).to_string_lossy());
+        LLVMDisposeErrorMessage(message);
+        Err(error)
+    }
+}

@@ -1,0 +1,235 @@
+//! Compiles a kernel's LLVM IR for the processor that we run on.
+//!
+//! A [`HostKernel`] is a kernel with its calls inlined and its variables placed. Compiling it takes three steps: `lower`
+//! replaces accesses and intrinsics with calls to a small library, `regions` cuts the result at its waits and puts each
+//! piece into a loop over threads, and LLVM does the rest. The device that runs the [`Code`] decides which threads run
+//! when; [`abi`] is what the two agree on.
+
+pub mod abi;
+mod api;
+mod bounds;
+mod floats;
+mod graph;
+mod intrinsics;
+mod jit;
+mod library;
+mod lower;
+mod range;
+mod regions;
+mod roles;
+mod soft;
+mod statics;
+mod survey;
+
+use std::ops::{Range, RangeInclusive};
+
+use inkwell::targets::TargetMachine;
+use inkwell::{OptimizationLevel, module::Module, passes::PassBuilderOptions};
+
+use self::abi::{Entry, Point, Site};
+use self::api::{Editor, Value};
+use self::bounds::Bounds;
+use self::survey::Survey;
+pub use self::{roles::Uses, statics::Static};
+use crate::{Error, Result, Session, bitcode};
+
+/// A module of LLVM IR for NVPTX.
+pub struct HostModule {
+    ir: Vec<u8>,
+    /// Its variables.
+    pub statics: Vec<Static>,
+    /// The names of its kernels, and the places of their parameters.
+    pub kernels: Vec<(String, Vec<Range<u64>>)>,
+}
+
+/// A kernel that is ready to be compiled.
+pub struct HostKernel {
+    name: String,
+    bitcode: Vec<u8>,
+    /// The functions that its calls become.
+    definitions: String,
+    bounds: Bounds,
+    /// What a launch must provide.
+    pub layout: Layout,
+}
+
+/// What a launch must provide for a kernel.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// Where the last parameter ends.
+    pub parameter_size: usize,
+    /// What each four bytes of the parameters are used for.
+    pub uses: Vec<Uses>,
+    /// The static part of shared memory.
+    pub shared_size: usize,
+    /// A thread's stack.
+    pub frame_size: usize,
+    /// Whether any thread ever waits for another.
+    pub waits: bool,
+    /// Whether it names shared memory.
+    pub shares: bool,
+    /// Whether it reads each axis of the thread's place in the block.
+    pub thread_axes: [bool; 3],
+    /// Whether it reads each axis of the block's place in the grid.
+    pub block_axes: [bool; 3],
+    /// Whether it has an approximate instruction.
+    pub approximates: bool,
+    /// The most threads in a block, from its launch bounds.
+    pub max_threads: Option<u32>,
+    /// The only size of a block, from its launch bounds.
+    pub required_threads: Option<[u32; 3]>,
+    /// The instructions that the device may have to speak of.
+    pub sites: Vec<Site>,
+}
+
+/// The launches that specialised code is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Specialisation {
+    /// The size of a block.
+    pub block: [u32; 3],
+    /// For each site, whether it is known to stay in bounds. The device sets the window of each such site beforehand.
+    pub proved: Vec<bool>,
+}
+
+/// A kernel as machine code of the host.
+pub struct Code {
+    _mapped: jit::Mapped,
+    /// Valid while this lives.
+    pub entry: Entry,
+    /// The places where a thread can stand.
+    pub points: Vec<Point>,
+    /// How many slots it uses.
+    pub slot_count: usize,
+}
+
+impl HostModule {
+    /// Reads bitcode or textual IR.
+    pub fn new(ir: &[u8]) -> Result<Self> {
+        let session = Session::default();
+        let module = crate::job::read(&session, ir)?;
+        let editor = Editor::new(&module);
+        let names = crate::job::kernels(&module).map(|kernel| kernel.get_name().to_string_lossy().into_owned());
+        let signature = |name: String| find(&editor, &name).map(|kernel| (name, survey::parameters(&editor, kernel)));
+        let kernels = names.map(signature).collect::<Result<_>>()?;
+        Ok(Self { ir: ir.to_vec(), statics: statics::read(&editor)?, kernels })
+    }
+
+    /// Prepares one of [`HostModule::kernels`], given the device address of each of [`HostModule::statics`].
+    pub fn kernel(&self, name: &str, addresses: &[u64]) -> Result<HostKernel> {
+        let (session, machine) = (Session::default(), jit::machine(OptimizationLevel::None)?);
+        let module = session.parse(&self.ir)?;
+        module.set_triple(&machine.get_triple());
+        module.set_data_layout(&machine.get_target_data().get_data_layout());
+        let editor = Editor::new(&module);
+        let kernel = find(&editor, name)?;
+        statics::place(&editor, addresses);
+        for function in defined(&editor).filter(|&function| function != kernel) {
+            function.make_internal();
+            editor.always_inline(function);
+        }
+        // The last two passes give each loop one way in, and each way back a block of its own.
+        run(
+            &module,
+            "globaldce,always-inline,globaldce,function(unreachableblockelim,loop-simplify,break-crit-edges)",
+            &machine,
+        )?;
+        let shares = !editor.globals().is_empty();
+        let shared_size = statics::place_shared(&editor) as usize;
+
+        let survey = Survey::new(&editor, kernel)?;
+        let (definitions, waits) = lower::definitions(&survey)?;
+        let bound = |key| launch_bound(&module, name, key);
+        let calls = |part: &str| editor.functions().iter().any(|function| function.name().contains(part));
+        let layout = Layout {
+            parameter_size: survey.parameter_size() as usize,
+            uses: roles::uses(&editor, kernel, &survey),
+            shared_size,
+            frame_size: survey.frame_size.next_multiple_of(16) as usize,
+            waits,
+            shares,
+            thread_axes: [".tid.x", ".tid.y", ".tid.z"].map(calls),
+            block_axes: [".ctaid.x", ".ctaid.y", ".ctaid.z"].map(calls),
+            approximates: calls(".approx") || calls(".tanh"),
+            max_threads: bound("nvvm.maxntid").map(|size| size.into_iter().fold(1, u32::saturating_mul)),
+            required_threads: bound("nvvm.reqntid"),
+            sites: survey.items.iter().map(|item| item.site).collect(),
+        };
+        let bounds = Bounds::new(&editor, kernel, &survey);
+        Ok(HostKernel { name: name.to_owned(), bitcode: bitcode(&module), definitions, bounds, layout })
+    }
+}
+
+impl HostKernel {
+    /// For each site that is an access known to be aligned in this launch: where it can start.
+    pub fn reach(&self, parameters: &[u8], grid: [u32; 3], block: [u32; 3]) -> Vec<Option<RangeInclusive<u64>>> {
+        self.bounds.evaluate(parameters, grid, block)
+    }
+
+    /// Compiles quickly for any launch, or thoroughly for some.
+    pub fn compile(&self, specialisation: Option<&Specialisation>) -> Result<Code> {
+        let level = if specialisation.is_some() { OptimizationLevel::Default } else { OptimizationLevel::Less };
+        let (session, machine) = (Session::default(), jit::machine(level)?);
+        let module = session.parse(&self.bitcode)?;
+        let editor = Editor::new(&module);
+        let kernel = find(&editor, &self.name)?;
+        let survey = Survey::new(&editor, kernel)?;
+        module.strip_debug_info();
+        let library = library::text(&self.layout, specialisation.map(|it| it.block)) + &self.definitions;
+        library::link(&session, &module, &library)?;
+
+        let waits = lower::lower(&editor, kernel, &survey, specialisation.map_or(&[], |it| &it.proved));
+        // The vectoriser takes no code that has vectors already.
+        run(&module, "always-inline,function(unreachableblockelim,scalarizer<load-store>)", &machine)?;
+        let entry = find(&editor, library::ENTRY)?;
+        let (points, slot_count) = regions::cut(&editor, kernel, entry, &waits);
+        run(&module, "always-inline", &machine)?;
+        regions::bind_arguments(&editor, entry);
+        // Threads that never wait share one stack.
+        if self.layout.frame_stride() == self.layout.frame_size {
+            regions::mark_parallel(&editor, entry);
+        }
+        defined(&editor).filter(|&function| function != entry).for_each(Value::make_internal);
+        run(&module, "globaldce", &machine)?;
+        module.verify().map_err(|error| Error::rejected("internal error", error.to_string_lossy()))?;
+
+        let quick = "function(sroa,early-cse,instsimplify,simplifycfg,early-cse)";
+        run(&module, if specialisation.is_some() { "default<O2>" } else { quick }, &machine)?;
+        let (_mapped, entry) = jit::Mapped::new(&module, &machine, library::ENTRY)?;
+        Ok(Code { _mapped, entry, points, slot_count })
+    }
+}
+
+impl Layout {
+    /// The size of the buffer for the parameters. Machine code reads them in whole words, padding included.
+    pub fn parameter_room(&self) -> usize {
+        self.parameter_size.max(1).next_multiple_of(16)
+    }
+
+    /// The distance between two threads' stacks.
+    pub fn frame_stride(&self) -> usize {
+        if self.waits { self.frame_size } else { 0 }
+    }
+}
+
+fn defined(editor: &Editor<'_>) -> impl Iterator<Item = Value> {
+    editor.functions().into_iter().filter(|function| !function.blocks().is_empty())
+}
+
+fn find(editor: &Editor<'_>, name: &str) -> Result<Value> {
+    let found = editor.function(name).filter(|function| !function.blocks().is_empty());
+    found.ok_or_else(|| Error::Setup(format!("there is no kernel {name:?}")))
+}
+
+fn launch_bound(module: &Module<'_>, kernel: &str, key: &str) -> Option<[u32; 3]> {
+    let attribute =
+        module.get_function(kernel)?.get_string_attribute(inkwell::attributes::AttributeLoc::Function, key)?;
+    let mut sizes = attribute.get_string_value().to_str().ok()?.split(',').map(|size| size.trim().parse().ok());
+    Some([(); 3].map(|()| sizes.next().flatten().unwrap_or(1)))
+}
+
+fn run(module: &Module<'_>, pipeline: &str, machine: &TargetMachine) -> Result<()> {
+    let options = PassBuilderOptions::create();
+    options.set_loop_vectorization(true);
+    options.set_loop_slp_vectorization(true);
+    module.run_passes(pipeline, machine, options).map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))
+}

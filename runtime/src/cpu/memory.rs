@@ -1,0 +1,91 @@
+//! Global memory: buffers of the host at device addresses.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+
+use memmap2::{MmapOptions, MmapRaw};
+use recubin_llvm::host::abi::Access;
+
+use crate::{Error, Result};
+
+/// Unused addresses after each buffer, so that a short overrun does not land in the next.
+const GAP: u64 = 1 << 20;
+
+/// A run of device addresses, and the memory of the host behind it.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub start: u64,
+    pub size: u64,
+    pub host: *mut u8,
+}
+
+impl Extent {
+    /// The host's pointer for `size` bytes at `address`, if they lie inside.
+    pub fn locate(self, address: u64, size: u64) -> Option<*mut u8> {
+        let offset = address.checked_sub(self.start)?;
+        (offset.checked_add(size)? <= self.size).then(|| self.host.wrapping_add(offset as usize))
+    }
+}
+
+/// What a launch sees of global memory.
+///
+/// # Safety
+///
+/// An extent must start at a multiple of 256, both on the device and on the host. Its memory must stay valid, and Rust
+/// must hold no reference to it, for as long as `self` is borrowed.
+pub unsafe trait Memory: Sync {
+    /// The extent that holds `address`, if any does.
+    fn find(&self, address: u64, access: Access) -> Option<Extent>;
+}
+
+#[derive(Default)]
+pub struct Buffers {
+    /// Each with its size.
+    by_address: BTreeMap<u64, (MmapRaw, u64)>,
+}
+
+impl Buffers {
+    /// A buffer of zeros: at `address`, a multiple of 256, or else at its own address in this process.
+    pub fn allocate(&mut self, size: u64, address: Option<u64>) -> Result<u64> {
+        let map = MmapOptions::new().len(size.saturating_add(GAP) as usize).map_anon();
+        let map = MmapRaw::from(map.map_err(|error| Error::Usage(format!("cannot allocate {size} bytes: {error}")))?);
+        let address = address.unwrap_or(map.as_ptr() as u64);
+        self.by_address.insert(address, (map, size));
+        Ok(address)
+    }
+
+    pub fn free(&mut self, address: u64) -> Result<()> {
+        self.by_address
+            .remove(&address)
+            .map(drop)
+            .ok_or_else(|| Error::Usage(format!("no buffer starts at {address:#x}")))
+    }
+
+    /// The last buffer that starts at or before `address`.
+    pub fn extent(&self, address: u64) -> Option<Extent> {
+        let (&start, (map, size)) = self.by_address.range(..=address).next_back()?;
+        Some(Extent { start, size: *size, host: map.as_mut_ptr() })
+    }
+
+    fn locate(&self, address: u64, size: usize) -> Result<*mut u8> {
+        let found = self.extent(address).and_then(|extent| extent.locate(address, size as u64));
+        found.ok_or_else(|| Error::Usage(format!("the {size} bytes at {address:#x} are not within one buffer")))
+    }
+
+    pub fn bytes(&self, address: u64, size: usize) -> Result<&[u8]> {
+        // SAFETY: they are mapped, and a device launches only while it is borrowed mutably.
+        self.locate(address, size).map(|start| unsafe { std::slice::from_raw_parts(start, size) })
+    }
+
+    pub fn bytes_mut(&mut self, address: u64, size: usize) -> Result<&mut [u8]> {
+        // SAFETY: they are mapped, and nothing else borrows the buffers.
+        self.locate(address, size).map(|start| unsafe { std::slice::from_raw_parts_mut(start, size) })
+    }
+}
+
+// SAFETY: maps start at pages, and only calls that borrow `self` mutably remove them.
+unsafe impl Memory for Buffers {
+    fn find(&self, address: u64, _: Access) -> Option<Extent> {
+        self.extent(address).filter(|extent| address - extent.start < extent.size)
+    }
+}

@@ -1,0 +1,117 @@
+//! The CPU as a device.
+//!
+//! `grid` spreads a launch's blocks over the cores. Within a block, `block` chooses which threads run, `waits` releases
+//! those that wait for each other, and `services` answers what the compiled code asks.
+
+mod block;
+mod grid;
+pub(crate) mod memory;
+pub(crate) mod module;
+mod print;
+mod services;
+mod waits;
+
+use std::io::Write;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use recubin_binary::Arch;
+
+pub(crate) use self::grid::{Patience, Settings};
+use self::{memory::Buffers, module::Module};
+use crate::{Device, Error, Launch, ModuleId, Result};
+
+/// How the CPU runs kernels.
+#[derive(Clone)]
+pub struct CpuOptions {
+    /// The cores to use.
+    pub cores: usize,
+    /// How long one block may run.
+    pub timeout: Duration,
+    /// From this many threads on, a launch gets code that takes longer to compile: vectorised for its size of block,
+    /// and without checks on accesses that its arguments keep in bounds.
+    pub specialise_from: u64,
+    /// Where `printf` writes.
+    pub output: Arc<Mutex<dyn Write + Send>>,
+}
+
+impl Default for CpuOptions {
+    fn default() -> Self {
+        Self {
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            timeout: Duration::from_secs(20),
+            specialise_from: 1 << 16,
+            output: Arc::new(Mutex::new(std::io::stdout())),
+        }
+    }
+}
+
+/// The host's processor. A buffer's device address is also its address in this process.
+#[derive(Default)]
+pub struct Cpu {
+    options: CpuOptions,
+    buffers: Buffers,
+    modules: Vec<Module>,
+}
+
+impl Cpu {
+    /// A device with nothing loaded.
+    pub fn new(options: CpuOptions) -> Self {
+        Self { options, ..Self::default() }
+    }
+}
+
+impl Device for Cpu {
+    fn name(&self) -> String {
+        "the CPU".into()
+    }
+
+    fn arch(&self) -> Option<Arch> {
+        None
+    }
+
+    fn allocate(&mut self, size: usize) -> Result<u64> {
+        self.buffers.allocate(size as u64, None)
+    }
+
+    fn free(&mut self, address: u64) -> Result<()> {
+        self.buffers.free(address)
+    }
+
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
+        self.buffers.bytes_mut(address, bytes.len()).map(|place| place.copy_from_slice(bytes))
+    }
+
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.buffers.bytes(address, bytes.len()).map(|place| bytes.copy_from_slice(place))
+    }
+
+    fn load(&mut self, image: &[u8]) -> Result<ModuleId> {
+        self.modules.push(Module::load(image, &mut self.buffers, |_| None)?);
+        Ok(ModuleId(self.modules.len() - 1))
+    }
+
+    fn variable(&self, module: ModuleId, name: &str) -> Result<(u64, usize)> {
+        let mut variables = self.modules.get(module.0).into_iter().flat_map(Module::variables);
+        let found =
+            variables.find(|(variable, _)| variable.name == name).map(|(it, address)| (address, it.size as usize));
+        found.ok_or_else(|| Error::Usage(format!("the module has no variable {name:?}")))
+    }
+
+    fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {
+        launch.check()?;
+        let module = self.modules.get_mut(module.0).ok_or_else(|| Error::Usage("there is no such module".into()))?;
+        let CpuOptions { cores, timeout, specialise_from, ref output } = self.options;
+        let settings = Settings {
+            memory: &self.buffers,
+            cores,
+            patience: Patience::Time(timeout),
+            specialise: launch.blocks().saturating_mul(launch.threads() as u64) >= specialise_from,
+            reverse: false,
+            junk: None,
+            output: &**output,
+        };
+        let finished = module.kernel(kernel)?.launch(launch, parameters, &settings)?;
+        finished.fault.map_or(Ok(finished.time), |fault| Err(fault.into()))
+    }
+}

@@ -1,0 +1,144 @@
+//! Answers what compiled code asks while it runs. A border with it.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{LazyLock, PoisonError};
+use std::time::Instant;
+
+use recubin_llvm::host::abi::{Access, LOCAL, PARAMETERS, Request, SHARED, Space, Window};
+
+use super::block::Stop;
+use super::grid::{Grid, Patience};
+use super::memory::Extent;
+use crate::FaultKind;
+
+/// Tells a block when to give up.
+pub struct Clock<'a> {
+    patience: Patience,
+    failed: &'a AtomicU64,
+    block: u64,
+    /// Most blocks end before their first tick, and so never read the time.
+    since: Option<Instant>,
+    ticks: u32,
+}
+
+impl<'a> Clock<'a> {
+    pub fn new(patience: Patience, failed: &'a AtomicU64) -> Self {
+        Self { patience, failed, block: 0, since: None, ticks: 0 }
+    }
+
+    pub fn start(&mut self, block: u64) {
+        (self.block, self.since, self.ticks) = (block, None, 0);
+    }
+
+    pub fn block(&self) -> u64 {
+        self.block
+    }
+
+    /// Fails with `None` if an earlier block has failed.
+    pub fn tick(&mut self) -> Result<(), Option<FaultKind>> {
+        self.ticks = self.ticks.saturating_add(1);
+        let is_late = match self.patience {
+            Patience::Time(limit) => self.since.get_or_insert_with(Instant::now).elapsed() > limit,
+            Patience::Ticks(limit) => self.ticks > limit,
+        };
+        match (self.failed.load(Ordering::Relaxed) < self.block, is_late) {
+            (true, _) => Err(None),
+            (false, true) => Err(Some(FaultKind::Timeout)),
+            (false, false) => Ok(()),
+        }
+    }
+}
+
+/// What one call to compiled code can reach.
+pub struct Services<'a, 'g> {
+    pub grid: &'g Grid<'g>,
+    pub clock: &'a mut Clock<'g>,
+    pub windows: *mut Window,
+    pub shared: *mut u8,
+    pub local: *mut u8,
+    /// Why the code was told to stop.
+    pub stop: Option<Stop>,
+}
+
+/// # Safety
+///
+/// `host` must point to the [`Services`] of the call that is running, and `site` must be one of its kernel's.
+pub unsafe extern "C" fn serve(host: *mut c_void, request: Request, site: u32, thread: u32, a: u64, b: u64) -> u64 {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    // SAFETY: the caller's promise.
+    let services = unsafe { &mut *host.cast::<Services<'_, '_>>() };
+    let found = services.grid.layout.sites[site as usize];
+    let answer = match (request, found.access) {
+        (Request::Resolve, Some(access)) => {
+            services.resolve(site, Access { size: b, ..access }, thread, a).map_err(Some)
+        }
+        (Request::Stray, Some(access)) => Err(Some(fault(access, a))),
+        (Request::Tick, _) => services.clock.tick().map(|()| 1),
+        (Request::Print, _) => services.print(thread, a, b).map_err(Some),
+        (Request::Clock, _) => Ok(EPOCH.elapsed().as_nanos() as u64 + 1),
+        (Request::Trap | Request::Resolve | Request::Stray, _) => Err(Some(FaultKind::Trap)),
+    };
+    answer.unwrap_or_else(|kind| {
+        services.stop = Some(kind.map_or(Stop::Cancelled, |kind| Stop::Fault { kind, thread, origin: found.origin }));
+        0
+    })
+}
+
+fn fault(Access { size, alignment, writes, .. }: Access, address: u64) -> FaultKind {
+    match address.is_multiple_of(alignment) {
+        true => FaultKind::OutOfBounds { address, size, writes },
+        false => FaultKind::Misaligned { address, size, writes },
+    }
+}
+
+/// The window onto an extent for one kind of access.
+pub fn window(extent: Extent, access: Access) -> Window {
+    let count = extent.size.checked_sub(access.size).map_or(0, |last| last / access.alignment + 1);
+    Window { start: extent.start, count, displacement: (extent.host as u64).wrapping_sub(extent.start) }
+}
+
+impl Services<'_, '_> {
+    fn extent(&self, access: Access, thread: u32, address: u64) -> Option<Extent> {
+        let Grid { layout, shared_size, parameters, settings, .. } = self.grid;
+        let start = address >> 48 << 48;
+        let (host, size) = match start {
+            SHARED => (self.shared, *shared_size),
+            LOCAL => (self.local.wrapping_add(thread as usize * layout.frame_stride()), layout.frame_size),
+            PARAMETERS if !access.writes => (parameters.as_ptr().cast_mut().cast(), size_of_val(*parameters)),
+            _ => return settings.memory.find(address, access),
+        };
+        Some(Extent { start, size: size as u64, host })
+    }
+
+    fn resolve(&mut self, site: u32, access: Access, thread: u32, address: u64) -> Result<u64, FaultKind> {
+        if access.size == 0 {
+            // A copy of nothing may have any address.
+            return Ok(self.shared as u64);
+        }
+        let extent = self.extent(access, thread, address).filter(|_| address.is_multiple_of(access.alignment));
+        let (extent, pointer) =
+            extent.and_then(|it| Some((it, it.locate(address, access.size)?))).ok_or(fault(access, address))?;
+        // Each thread has a stack of its own, but they share the windows.
+        if extent.start != LOCAL {
+            // SAFETY: there is a window for each site, and the code that reads them is waiting for us.
+            unsafe { self.windows.add(site as usize).write(window(extent, access)) };
+        }
+        Ok(pointer as u64)
+    }
+
+    fn print(&mut self, thread: u32, format: u64, arguments: u64) -> Result<u64, FaultKind> {
+        let access = Access { space: Space::Any, size: 1, alignment: 1, writes: false, holds_floats: false };
+        let byte = |address| {
+            let pointer = self.extent(access, thread, address).and_then(|extent| extent.locate(address, 1));
+            // SAFETY: the byte lies in an extent. Another core may write it meanwhile, as on a GPU.
+            pointer.map(|pointer| unsafe { pointer.read_volatile() }).ok_or(fault(access, address))
+        };
+        let (text, count) = super::print::format(format, arguments, &byte)?;
+        let mut output = self.grid.settings.output.lock().unwrap_or_else(PoisonError::into_inner);
+        // A kernel cannot learn that its output was lost.
+        _ = output.write_all(&text).and_then(|()| output.flush());
+        Ok(count + 1)
+    }
+}
