@@ -103,15 +103,19 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
     }))
 }
 
-/// On sm_70 and sm_75 ptxas repeats a loop's `YIELD` until the active lanes are the same after it as before, and
-/// `branch` leaves when they are. A port never parts lanes there.
+/// On sm_70 and sm_75 ptxas repeats a loop's `YIELD`, or the place of one, until the active lanes are the same after it
+/// as before, and `branch` leaves when they are. A port never parts lanes there.
 fn ends_yield(program: &Program<'_>, branch: &Instruction) -> bool {
     let retry = |index: usize| {
         let again = program.get(index + 1).ok().filter(|next| next.opcode == Opcode::BRA && !is_conditional(next))?;
         let Ok(Some(Transfer::Jump(start))) = transfer(program, again) else { return None };
         let body = (start..index).map(|index| program.get(index).ok()).filter(|it| !it.is_some_and(never_runs));
-        let opcodes = body.map(|it| it.map(|it| if it.opcode == Opcode::VOTEU { Opcode::VOTE } else { it.opcode }));
-        Some(opcodes.eq([Opcode::VOTE, Opcode::YIELD, Opcode::VOTE, Opcode::LOP3].map(Some)))
+        let opcodes: Vec<Opcode> = body.map(|it| Some(it?.opcode)).collect::<Option<_>>()?;
+        use Opcode as O;
+        Some(matches!(
+            opcodes[..],
+            [O::VOTE, O::YIELD, O::VOTE | O::VOTEU, O::LOP3] | [O::VOTE, O::VOTE | O::VOTEU, O::LOP3]
+        ))
     };
     program.index_of(branch.address).and_then(retry) == Some(true)
 }

@@ -89,8 +89,8 @@ impl<'a> Program<'a> {
         listed.map(|branch| branch.targets.clone()).or_else(|| self.jump_table(index)).unwrap_or_default()
     }
 
-    /// Compilers before CUDA 10 list no targets. The table in the bank of literals from which the branch's register
-    /// was loaded then goes on for as long as it holds addresses of instructions, or up to the next table.
+    /// Compilers before CUDA 10 list no targets, and load them from tables among the literals. A table goes on for as
+    /// long as it holds addresses of instructions, or up to the next. A branch far from its load may use any table.
     fn jump_table(&self, index: usize) -> Option<Vec<u32>> {
         let table = |load: &Instruction| match load.operands.get(1)?.kind {
             OperandKind::Constant { bank: LITERAL_BANK, index: Some(_), offset } if load.opcode == Opcode::LDC => {
@@ -101,15 +101,19 @@ impl<'a> Program<'a> {
         let [register, base] = &self.get(index).ok()?.operands[..] else { return None };
         let next = self.address(index) + self.generation.instruction_size();
         let is_absolute = matches!(base.kind, OperandKind::Integer(base) if next.wrapping_add(base as u32) == 0);
+        let bank = self.kernel.code.bank(LITERAL_BANK).filter(|bank| is_absolute && bank.relocations.is_empty())?;
+        let starts: Vec<usize> = self.instructions().filter_map(|(_, instruction)| table(instruction)).collect();
+        let entries = |start: usize| {
+            let end = starts.iter().copied().filter(|&other| other > start).min().unwrap_or(bank.bytes.len());
+            let words = bank.bytes.get(start..end).unwrap_or_default().as_chunks().0.iter().copied();
+            words.map(u32::from_le_bytes).take_while(|&address| address != 0 && self.index_of(address).is_some())
+        };
         let earlier = (0..index).rev().map_while(|index| self.get(index).ok());
         let mut straight =
             earlier.take_while(|it| matches!(flow::transfer(self, it), Ok(None | Some(Transfer::Push(..)))));
-        let load = straight.find(|it| it.operands.first().is_some_and(|first| first.kind == register.kind))?;
-        let start = table(load).filter(|_| is_absolute && load.guard.is_always())?;
-        let bytes = &self.kernel.code.bank(LITERAL_BANK).filter(|bank| bank.relocations.is_empty())?.bytes;
-        let end = self.instructions().filter_map(|(_, it)| table(it)).filter(|&other| other > start).min();
-        let words = bytes.get(start..end.unwrap_or(bytes.len()))?.as_chunks().0.iter().copied().map(u32::from_le_bytes);
-        Some(words.take_while(|&address| address != 0 && self.index_of(address).is_some()).collect())
+        let writer = straight.find(|it| it.operands.first().is_some_and(|first| first.kind == register.kind));
+        let own = writer.filter(|load| load.guard.is_always()).and_then(table);
+        Some(starts.iter().copied().filter(|&start| own.is_none_or(|own| own == start)).flat_map(entries).collect())
     }
 
     /// What the loader patches into the instruction at `address`.

@@ -135,6 +135,14 @@ fn a_port_of_lockstep_code_needs_its_warp_barrier() {
 }
 
 #[test]
+fn lockstep_does_not_decide_a_race_among_plain_global_accesses() {
+    let count =
+        ".shared .u32 s; st.volatile.shared.u32 [s], 0; ld.param.u64 %d1, [target]; cvta.to.global.u64 %d1, %d1;
+        ld.global.u32 %r1, [%d1]; add.u32 %r1, %r1, 1; st.global.u32 [%d1], %r1;";
+    assert!(matches!(compare(count, count, Source::Lockstep).verdict, Verdict::Inconclusive(_)));
+}
+
+#[test]
 fn every_mutant_of_a_kernel_without_slack_is_caught() {
     let text = module(&image_kernel("sub.u32 %r6, %r5, %r7;\nxor.b32 %r6, %r6, 12;"));
     let reference = Reference::new(common::program(&text), 1);

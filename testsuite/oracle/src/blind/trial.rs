@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::recipe::Shape;
 use crate::machine::memory::{LINE, Line, Memory};
 use crate::machine::{Fault, Fill, Machine, Order, Schedule, hashed};
-use crate::program::Program;
+use crate::program::{EndsStep, Program};
 use crate::semantics::{Format, Width};
 
 /// Seeds the memory that the reference never loaded.
@@ -138,6 +138,7 @@ impl Trial {
             let mut machine = self.machine(reference, self.schedule(round), round);
             machine.step_limit = self.steps * 8 + 100_000;
             machine.latitude.odd_nans = round == 0;
+            machine.step_ends_at = if round % 3 == 1 { EndsStep::Always } else { EndsStep::Perhaps };
             let finished = self.run(&mut machine).is_ok();
             *spent += machine.steps;
             let (expected, actual) = (self.outcome(reference), Outcome { program: reference, memory: &machine.memory });

@@ -11,7 +11,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::program::Program;
+use crate::program::{EndsStep, Program};
 use crate::random::{Rng, mix};
 use crate::semantics::Latitude;
 use block::Block;
@@ -180,6 +180,8 @@ pub(crate) struct Machine<'a> {
     pub drawn: Memory,
     pub steps: u64,
     pub step_limit: u64,
+    /// The least that ends a step in lockstep.
+    pub step_ends_at: EndsStep,
     /// For each operation, bit 0 and bit 1 say that it ran with an even and with an odd result.
     pub coverage: Vec<u8>,
     /// An address, and the last store to it.
@@ -208,6 +210,7 @@ impl<'a> Machine<'a> {
             drawn: Memory::default(),
             steps: 0,
             step_limit: u64::MAX,
+            step_ends_at: EndsStep::Perhaps,
             coverage: vec![0; program.code.len()],
             watch: (u64::MAX, None),
             stray: None,

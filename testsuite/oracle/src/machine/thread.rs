@@ -203,7 +203,7 @@ impl Machine<'_> {
                 }
             }
             pc = next;
-            if if LOCKSTEP { inst.ends_step } else { steps >= turn } {
+            if if LOCKSTEP { inst.ends_step >= self.step_ends_at } else { steps >= turn } {
                 break Ok(Some(if LOCKSTEP && polls > 0 { Pause::Spinning } else { Pause::Ready }));
             }
         };

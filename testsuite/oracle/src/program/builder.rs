@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layout::{append, function_address};
-use super::{Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO};
+use super::{EndsStep, Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO};
 use crate::semantics::{Eval, eval};
 use crate::syntax::{Error, Function, Instruction, Module, Operand, Result, Space, Statement, Variable};
 
@@ -177,7 +177,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn emit(&mut self, op: Op) {
-        self.program.code.push(Inst { op, guard: self.guard.0, skip_on: self.guard.1, ends_step: false });
+        self.program.code.push(Inst { op, guard: self.guard.0, skip_on: self.guard.1, ends_step: EndsStep::Never });
         self.program.origins.push(self.origin.clone());
     }
 

@@ -161,8 +161,16 @@ pub(crate) struct Inst {
     /// The operation is skipped if the low bit of `guard` equals `skip_on`.
     pub guard: Slot,
     pub skip_on: u8,
-    /// In lockstep the other lanes must catch up after this operation.
-    pub ends_step: bool,
+    pub ends_step: EndsStep,
+}
+
+/// Whether in lockstep the other lanes must catch up after an operation.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum EndsStep {
+    Never,
+    /// A plain global access. ptxas reorders those, so a result must not depend on whether they do.
+    Perhaps,
+    Always,
 }
 
 /// Where an operation came from.

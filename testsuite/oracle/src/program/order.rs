@@ -3,7 +3,7 @@
 //! Operations are ranked in a topological order in which each loop is contiguous. Running the lanes of lowest rank
 //! first then reconverges them at the first place where their paths meet, whatever the order of the text.
 
-use super::{Inst, Op};
+use super::{EndsStep, Inst, Op};
 use crate::syntax::Space;
 
 #[derive(Default)]
@@ -48,17 +48,18 @@ impl Order {
     pub fn new(code: &mut [Inst]) -> Self {
         let successors: Vec<_> = (0..code.len()).map(|pc| successors(code, pc)).collect();
         for pc in 0..code.len() {
-            code[pc].ends_step |= match &code[pc].op {
-                Op::Compute { .. } => false,
-                // ptxas reorders plain global accesses, so lockstep does not decide a race among those.
-                Op::Load { access, .. } | Op::Store { access, .. } => {
-                    access.polls || matches!(access.space, Space::Generic | Space::Shared)
-                }
-                _ => true,
-            };
+            code[pc].ends_step = code[pc].ends_step.max(match &code[pc].op {
+                Op::Compute { .. } => EndsStep::Never,
+                Op::Load { access, .. } | Op::Store { access, .. } => match access.space {
+                    Space::Global if !access.polls => EndsStep::Perhaps,
+                    Space::Local | Space::Const | Space::Param => EndsStep::Never,
+                    _ => EndsStep::Always,
+                },
+                _ => EndsStep::Always,
+            });
             // Other lanes may be waiting at the target of a branch.
             for &target in successors[pc].iter().filter(|&&target| target != pc + 1 && target > 0) {
-                code[target - 1].ends_step = true;
+                code[target - 1].ends_step = EndsStep::Always;
             }
         }
         let mut ranker = Ranker {
