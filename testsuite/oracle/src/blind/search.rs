@@ -42,6 +42,8 @@ pub struct Search<'a> {
     /// What the kept trials cover, and what those among them cover that do not need lockstep.
     covered: Vec<u8>,
     covered_independently: Vec<u8>,
+    /// For each operation, the logarithm of the greatest variety of a trial that ran it.
+    variety: Vec<u8>,
     /// What any launch has reached, even one that then failed.
     reached: Vec<u8>,
     /// The recipes of the trials, and those that got further but gave no trial.
@@ -65,6 +67,7 @@ impl<'a> Search<'a> {
             is_comparison: (0..program.code.len()).map(is_comparison).collect(),
             covered: blank.clone(),
             covered_independently: blank.clone(),
+            variety: blank.clone(),
             reached: blank,
             parents: Vec::new(),
             scouts: Vec::new(),
@@ -175,10 +178,14 @@ impl<'a> Search<'a> {
         if changed == 0 && self.roles.stores {
             return Err("the reference writes nothing");
         }
+        // A trial is also new if its results are much more varied than any so far on one of its paths.
+        let variety = trial.variety().max(1).ilog2() as u8;
+        let reached = |pc: &usize| trial.coverage[*pc] != 0;
+        let is_richer = (0..self.variety.len()).filter(reached).any(|pc| variety > self.variety[pc] + 1);
         let is_wanted = if any {
             changed * 4 >= self.trials.iter().map(Trial::changed_bytes).sum::<u64>() / self.trials.len() as u64
         } else {
-            adds_to(&self.covered_independently, &trial.coverage)
+            is_richer || adds_to(&self.covered_independently, &trial.coverage)
         };
         if !is_wanted {
             return Ok(None);
@@ -189,7 +196,10 @@ impl<'a> Search<'a> {
         let trial = trial.ok_or("the reference disagrees with itself")?;
         let is_new = absorb(&mut self.covered, &trial.coverage)
             | (!trial.needs_lockstep && absorb(&mut self.covered_independently, &trial.coverage));
-        Ok((is_new || any).then_some(trial))
+        for (best, _) in self.variety.iter_mut().zip(&trial.coverage).filter(|(_, coverage)| **coverage != 0) {
+            *best = variety.max(*best);
+        }
+        Ok((is_new || is_richer || any).then_some(trial))
     }
 }
 

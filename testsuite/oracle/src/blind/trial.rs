@@ -103,6 +103,17 @@ impl Trial {
         self.expected.lines().iter().filter(|line| line.stored != 0).map(|line| u64::from(changed(line))).sum()
     }
 
+    /// The number of different values among the bytes that the reference stored. Results that are all clamped or
+    /// shifted away show little of how they were computed.
+    pub fn variety(&self) -> usize {
+        let mut seen = [false; 256];
+        for line in self.expected.lines().iter().filter(|line| line.stored != 0) {
+            let stored = line.bytes.iter().enumerate().filter(|(offset, _)| line.stored >> offset & 1 != 0);
+            stored.for_each(|(_, &byte)| seen[usize::from(byte)] = true);
+        }
+        seen.into_iter().filter(|&seen| seen).count()
+    }
+
     /// A machine at the start of this launch. A port may need many steps for one of the reference's.
     pub fn machine<'a>(&self, program: &'a Program, schedule: Schedule, junk: u64) -> Machine<'a> {
         let mut machine =
