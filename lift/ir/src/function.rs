@@ -38,7 +38,7 @@ pub enum Terminator {
     Jump(Block),
     /// To the first block if the condition is true.
     Branch(Value, [Block; 2]),
-    /// The value is one of the keys; each goes with a block.
+    /// Each key goes with a block, and any other value traps.
     Switch(Value, Vec<u32>, Vec<Block>),
     Return(Vec<Value>),
     /// Ends the thread.
@@ -103,6 +103,8 @@ pub struct Function {
     pub name: String,
     pub arguments: Vec<Type>,
     pub results: Vec<Type>,
+    /// The size of [`Symbol::Frame`](crate::Symbol::Frame).
+    pub frame_size: u32,
     nodes: PrimaryMap<Value, Node>,
     blocks: PrimaryMap<Block, BlockData>,
     /// The pure nodes, each with its hash.
@@ -119,6 +121,7 @@ impl Function {
             name: name.into(),
             arguments: Vec::new(),
             results: Vec::new(),
+            frame_size: 0,
             nodes: PrimaryMap::with_capacity(capacity),
             blocks: PrimaryMap::from_iter([BlockData::default()]),
             interned: HashTable::with_capacity(capacity),

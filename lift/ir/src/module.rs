@@ -57,7 +57,7 @@ pub struct LaunchBounds {
 pub struct Kernel {
     /// Has the kernel's name.
     pub body: Function,
-    /// Each calls only those before it.
+    /// Each calls only those before it, except by recursion.
     pub subroutines: Vec<Function>,
     pub parameters: Vec<Parameter>,
     pub shared: SharedMemory,

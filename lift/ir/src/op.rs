@@ -329,6 +329,8 @@ pub enum Symbol {
     Shared,
     /// The thread's stack. Only a kernel's body names it, and passes it on.
     Stack,
+    /// A subroutine's own part of the stack, which it has only where calls are recursive.
+    Frame,
 }
 
 /// What a load or store may assume of other threads.
@@ -405,8 +407,30 @@ pub enum Vote {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum SystemCall {
-    /// `(format, arguments)`, both generic pointers: `vprintf`'s `I32`.
+    /// `vprintf`.
     Print,
+    /// `malloc`.
+    Allocate,
+    Free,
+    /// `__assertfail`.
+    Assert,
+}
+
+impl SystemCall {
+    /// The types of the arguments and of the result.
+    pub const fn signature(self) -> (&'static [Type], Option<Type>) {
+        const POINTER: Type = Type::Ptr(crate::Space::Generic);
+        match self {
+            Self::Print => (&[POINTER, POINTER], Some(Type::I32)),
+            Self::Allocate => (&[Type::I64], Some(POINTER)),
+            Self::Free => (&[POINTER], None),
+            Self::Assert => (&[POINTER, POINTER, Type::I32, POINTER, Type::I64], None),
+        }
+    }
+
+    pub const fn name(self) -> &'static str {
+        ["vprintf", "malloc", "free", "__assertfail"][self as usize]
+    }
 }
 
 /// Operations on the *group*: the mask of the lanes that run together. It may also hold lanes that have exited.

@@ -49,9 +49,7 @@ impl Function {
         // A branch that has become constant takes edges away, and so perhaps more phis and branches.
         for _ in 0..MAX_ROUNDS {
             self.rewrite_once(rules);
-            let is_decided =
-                |end: &Terminator| matches!(*end, Terminator::Branch(on, _) if self.constant(on).is_some());
-            if !self.blocks().any(|block| is_decided(&self[block].terminator)) {
+            if self.blocks().all(|block| self.decided(block).is_none()) {
                 break;
             }
         }
@@ -98,14 +96,27 @@ impl Function {
         self.constant(self[effect].args[0]) == Some(0)
     }
 
+    /// Where `block` goes, if it branches on a constant.
+    fn decided(&self, block: Block) -> Option<Block> {
+        let terminator = &self[block].terminator;
+        let key = self.constant(self.resolve(*terminator.args().first()?))?;
+        match terminator {
+            Terminator::Branch(_, targets) => Some(targets[usize::from(key == 0)]),
+            Terminator::Switch(_, keys, targets) => Some(targets[keys.iter().position(|&it| u64::from(it) == key)?]),
+            _ => None,
+        }
+    }
+
     /// Turns branches on constants into jumps, and empties the blocks that are then out of reach.
     fn remove_dead_edges(&mut self) {
         for block in self.blocks() {
-            if let Terminator::Branch(condition, targets) = self[block].terminator
-                && let Some(taken) = self.constant(self.resolve(condition))
-            {
-                self.remove_predecessor(block, targets[taken as usize]);
-                self[block].terminator = Terminator::Jump(targets[1 - taken as usize]);
+            if let Some(taken) = self.decided(block) {
+                let terminator = std::mem::replace(&mut self[block].terminator, Terminator::Jump(taken));
+                terminator
+                    .successors()
+                    .iter()
+                    .filter(|&&to| to != taken)
+                    .for_each(|&to| self.remove_predecessor(block, to));
             }
         }
         let mut reached = EntitySet::<Block>::new();

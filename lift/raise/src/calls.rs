@@ -65,7 +65,8 @@ fn find_needs(functions: &[&Function]) -> Vec<Needs> {
     let mut acts = Vec::new();
     for function in functions {
         let is_required = |&effect: &Value| match function[effect].op {
-            Op::Call(callee) => acts[callee as usize],
+            // Only under recursion does a callee come later.
+            Op::Call(callee) => acts.get(callee as usize).is_none_or(|&acts| acts),
             op => op.is_required(),
         };
         let mut own: Vec<Value> = function.effects().map(|(_, effect)| effect).filter(is_required).collect();

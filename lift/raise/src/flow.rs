@@ -7,10 +7,11 @@
 use std::ops::Range;
 
 use recubin_ir::{Block, Builder, Function, SecondaryMap, Terminator};
-use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
+use recubin_sass::{Instruction, Opcode, OperandKind};
 use rustc_hash::FxHashMap;
 
 use crate::program::Program;
+use crate::transfer::{Callee, Point, Transfer, is_conditional, never_runs, transfer};
 use crate::{Reason, Refusal};
 
 /// How many reconvergence points can be pending.
@@ -25,103 +26,19 @@ const MAX_WRAPPER: usize = 16;
 pub enum Action {
     /// Runs these instructions, with `depth` reconvergence points pending at the start. If the block ends in a
     /// branch, the last instruction has its condition.
-    Run { instructions: Range<usize>, depth: u8 },
+    Run {
+        instructions: Range<usize>,
+        depth: u8,
+    },
     /// Opens the reconvergence point at this depth.
     Fork(u8),
     /// Reconverges at the point at this depth.
     Join(u8),
-    /// Calls the subroutine at this index.
-    Call(usize),
+    Call(Callee),
     /// Goes where the register of the instruction at this index says.
     Dispatch(usize),
     #[default]
     Nothing,
-}
-
-/// What an instruction does to the flow of control.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Transfer {
-    /// Records a reconvergence point, and goes on.
-    Push(Point, usize),
-    /// Goes to the innermost reconvergence point of this kind.
-    Pop(Point),
-    Jump(usize),
-    /// A jump that is always right to take, whatever its condition says.
-    Always(usize),
-    Call(usize),
-    Indirect,
-    Exit,
-    /// Goes on, but the lanes that run it part from those that do not.
-    Part,
-    /// Never branches.
-    Stay,
-}
-
-/// The kinds of reconvergence point.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Point {
-    Sync,
-    Break,
-    Continue,
-    Return,
-}
-
-/// The transfer of control that `instruction` makes, if it is a control instruction.
-pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Option<Transfer>, Reason> {
-    let target = || {
-        let address = match instruction.operands.last().map(|operand| operand.kind) {
-            Some(OperandKind::Target(address)) => Some(address),
-            _ => None,
-        };
-        address.and_then(|address| program.index_of(address)).ok_or(Reason::Target)
-    };
-    Ok(Some(match instruction.opcode {
-        Opcode::SSY => Transfer::Push(Point::Sync, target()?),
-        Opcode::PBK => Transfer::Push(Point::Break, target()?),
-        Opcode::PCNT => Transfer::Push(Point::Continue, target()?),
-        Opcode::SYNC => Transfer::Pop(Point::Sync),
-        Opcode::BRK => Transfer::Pop(Point::Break),
-        Opcode::CONT => Transfer::Pop(Point::Continue),
-        Opcode::RET => Transfer::Pop(Point::Return),
-        // ptxas writes a warp operation twice, for a warp that is converged and for one that may not be, and picks
-        // with BRA.CONV or BRA.DIV. The second is right either way, so the port always takes it.
-        Opcode::BRA if instruction.has(Modifier::CONV) => Transfer::Stay,
-        Opcode::BRA if instruction.has(Modifier::DIV) => Transfer::Always(target()?),
-        Opcode::BRA if instruction.has(Modifier::U) && ends_yield(program, instruction) => Transfer::Always(target()?),
-        Opcode::BRA => Transfer::Jump(target()?),
-        Opcode::CAL => Transfer::Call(target()?),
-        Opcode::CALL if instruction.has(Modifier::ABS) => return Err(Reason::Modifier("CALL", "ABS")),
-        Opcode::CALL if instruction.operands.iter().any(|operand| matches!(operand.kind, OperandKind::Register(_))) => {
-            return Err(Reason::IndirectBranch);
-        }
-        Opcode::CALL if program.subroutine(target()?).is_some() => Transfer::Call(target()?),
-        Opcode::CALL => Transfer::Jump(target()?),
-        Opcode::BRX | Opcode::BRXU => Transfer::Indirect,
-        Opcode::EXIT => Transfer::Exit,
-        Opcode::BREAK => Transfer::Part,
-        _ => return Ok(None),
-    }))
-}
-
-/// On sm_70 and sm_75 ptxas repeats a loop's `YIELD`, or the place of one, until the active lanes are the same after it
-/// as before, and `branch` leaves when they are. A port never parts lanes there.
-fn ends_yield(program: &Program<'_>, branch: &Instruction) -> bool {
-    let retry = |index: usize| {
-        let again = program.get(index + 1).ok().filter(|next| next.opcode == Opcode::BRA && !is_conditional(next))?;
-        let Ok(Some(Transfer::Jump(start))) = transfer(program, again) else { return None };
-        let body = (start..index).map(|index| program.get(index).ok()).filter(|it| !it.is_some_and(never_runs));
-        let opcodes: Vec<Opcode> = body.map(|it| Some(it?.opcode)).collect::<Option<_>>()?;
-        use Opcode as O;
-        Some(matches!(
-            opcodes[..],
-            [O::VOTE, O::YIELD, O::VOTE | O::VOTEU, O::LOP3] | [O::VOTE, O::VOTE | O::VOTEU, O::LOP3]
-        ))
-    };
-    program.index_of(branch.address).and_then(retry) == Some(true)
-}
-
-fn never_runs(instruction: &Instruction) -> bool {
-    instruction.guard.negated && instruction.guard.predicate.is_true()
 }
 
 /// For each instruction, whether something jumps to it.
@@ -305,7 +222,7 @@ impl Finder<'_> {
                     None => return Err(Reason::Reconvergence),
                 }
             }
-            Transfer::Call(target) if self.is_wrapper(target) => {
+            Transfer::Call(Callee::Routine(target)) if self.is_wrapper(target) => {
                 let inside = self.push(stack, Point::Return, index + 1)?;
                 let body = self.block(Place::Code(target, inside));
                 self.add(index, Action::Fork(self.depth(stack)), Terminator::Jump(body))
@@ -315,6 +232,15 @@ impl Finder<'_> {
                 self.add(index, Action::Call(target), Terminator::Jump(next))
             }
             Transfer::Indirect => self.dispatch(index, stack)?,
+            Transfer::IndirectCall => {
+                let is_branch = self.program.get(index).is_ok_and(|it| it.opcode != Opcode::CALL);
+                let onward = if is_branch { Transfer::Pop(Point::Return) } else { Transfer::Jump(index + 1) };
+                let after = self.destination(onward, index, stack)?.ok_or(Reason::Reconvergence)?;
+                let (keys, callees): (_, Vec<_>) = self.program.call_targets(index).into_iter().unzip();
+                let call = |callee| self.add(index, Action::Call(callee), Terminator::Jump(after));
+                let calls = callees.into_iter().map(call).collect();
+                self.switch(index, keys, calls)
+            }
             Transfer::Exit => self.add(index, Action::Nothing, Terminator::Exit),
             Transfer::Part => {
                 let next = self.block(Place::Code(index + 1, stack));
@@ -330,8 +256,12 @@ impl Finder<'_> {
         let targets: Option<Vec<usize>> = keys.iter().map(|&key| self.program.index_of(key)).collect();
         let targets = targets.filter(|targets| !targets.is_empty()).ok_or(Reason::IndirectBranch)?;
         let targets = targets.into_iter().map(|target| self.block(Place::Code(target, stack))).collect();
+        Ok(self.switch(index, keys, targets))
+    }
+
+    fn switch(&mut self, index: usize, keys: Vec<u32>, targets: Vec<Block>) -> Block {
         let placeholder = Builder::new(self.function).i32(0);
-        Ok(self.add(index, Action::Dispatch(index), Terminator::Switch(placeholder, keys, targets)))
+        self.add(index, Action::Dispatch(index), Terminator::Switch(placeholder, keys, targets))
     }
 
     /// Whether the routine at `start` only wraps a warp operation, so that it is better copied than called.
@@ -347,10 +277,4 @@ impl Finder<'_> {
         }
         false
     }
-}
-
-/// Whether some lanes may pass over a control instruction.
-fn is_conditional(instruction: &Instruction) -> bool {
-    let is_condition = |kind| matches!(kind, OperandKind::Predicate(_) | OperandKind::Word(Modifier::CC));
-    !instruction.guard.is_always() || instruction.operands.first().is_some_and(|operand| is_condition(operand.kind))
 }

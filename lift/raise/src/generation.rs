@@ -54,6 +54,8 @@ pub struct Generation {
     windows: u64,
     /// The scope of an atomic operation that names none. On sm_6x `atom.sys` looks like any other.
     pub atomic_scope: Scope,
+    /// The bytes at the start of shared memory that belong to the system, and that a kernel's size counts.
+    pub reserved_shared: u32,
 }
 
 /// The size and the alignment of the shared and the local window.
@@ -91,35 +93,56 @@ const VOLTA_SLOTS: &[(u32, &[Slot])] = &[
     (0x118, &[Slot::CachePolicy; 2]),
 ];
 
+const HOPPER_SLOTS: &[(u32, &[Slot])] = &[
+    (0x0, SIZES),
+    (0x20, &window(Window::Local)),
+    (0x28, &[Slot::StackPointer, Slot::Special(Special::DynamicSharedSize)]),
+    (0xd0, &window(Window::Constant)),
+    (0x10c, &[Slot::Special(Special::Multiprocessors)]),
+    (0x208, &[Slot::CachePolicy; 2]),
+];
+
+const BLACKWELL_SLOTS: &[(u32, &[Slot])] = &[
+    (0x120, &window(Window::Constant)),
+    (0x2ac, &[Slot::Special(Special::DynamicSharedSize)]),
+    (0x2d0, &[Slot::Special(Special::Multiprocessors)]),
+    (0x2f8, &window(Window::Local)),
+    (0x358, &[Slot::CachePolicy; 2]),
+    (0x360, SIZES),
+    (0x37c, &[Slot::StackPointer]),
+];
+
 /// Outside the address range of any process.
 const HIGH_WINDOWS: u64 = 0x7ffe_0000_fe00_0000;
 
-const GENERATIONS: &[Generation] = &[
-    Generation {
-        sm: 50..=53,
-        family: Family::Maxwell,
-        slots: MAXWELL_SLOTS,
-        parameter_base: 0x140,
-        windows: HIGH_WINDOWS as u32 as u64,
-        atomic_scope: Scope::Device,
-    },
-    Generation {
-        sm: 60..=62,
-        family: Family::Maxwell,
-        slots: MAXWELL_SLOTS,
-        parameter_base: 0x140,
-        windows: HIGH_WINDOWS,
-        atomic_scope: Scope::System,
-    },
-    Generation {
-        sm: 70..=89,
-        family: Family::Volta,
-        slots: VOLTA_SLOTS,
-        parameter_base: 0x160,
-        windows: HIGH_WINDOWS,
-        atomic_scope: Scope::System,
-    },
-];
+const MAXWELL: Generation = Generation {
+    sm: 50..=53,
+    family: Family::Maxwell,
+    slots: MAXWELL_SLOTS,
+    parameter_base: 0x140,
+    windows: HIGH_WINDOWS as u32 as u64,
+    atomic_scope: Scope::Device,
+    reserved_shared: 0,
+};
+
+const PASCAL: Generation = Generation { sm: 60..=62, windows: HIGH_WINDOWS, atomic_scope: Scope::System, ..MAXWELL };
+
+const VOLTA: Generation =
+    Generation { sm: 70..=89, family: Family::Volta, slots: VOLTA_SLOTS, parameter_base: 0x160, ..PASCAL };
+
+/// The lower word of a generic address in shared memory is the shared address itself.
+const HOPPER: Generation = Generation {
+    sm: 90..=90,
+    slots: HOPPER_SLOTS,
+    parameter_base: 0x210,
+    windows: HIGH_WINDOWS >> 32 << 32,
+    reserved_shared: 0x400,
+    ..VOLTA
+};
+
+const BLACKWELL: Generation = Generation { sm: 100..=121, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
+
+const GENERATIONS: &[Generation] = &[MAXWELL, PASCAL, VOLTA, HOPPER, BLACKWELL];
 
 impl Generation {
     pub fn of(sm: u32) -> Option<&'static Self> {

@@ -4,17 +4,20 @@
 //! explicit which lanes run together; `recover` rewrites correct code into better code; `guards` turns predicated
 //! effects into branches.
 
+mod call_graph;
 mod calls;
 mod converge;
 mod flow;
 mod generation;
 mod guards;
+mod link;
 mod program;
 mod recover;
 mod refusal;
 mod semantics;
 mod signature;
 mod state;
+mod transfer;
 mod translate;
 mod variables;
 
@@ -45,6 +48,7 @@ pub struct Lifter<'a> {
     generation: &'static Generation,
     decoder: Decoder,
     variables: Vec<ir::Variable>,
+    address_taken: Vec<link::Import>,
     options: Options,
 }
 
@@ -53,10 +57,19 @@ impl<'a> Lifter<'a> {
         let unsupported = || Error::Architecture(cubin.arch);
         let generation = Generation::of(cubin.arch.sm).ok_or_else(unsupported)?;
         let decoder = Decoder::new(cubin.arch.sm).map_err(|_| unsupported())?;
-        if cubin.relocatable {
+        // Hand-written cubins say that they are relocatable, but have nothing to link.
+        let needs_linking = |kernel: &binary::Kernel| !kernel.code.relocations.is_empty();
+        if cubin.relocatable && (!cubin.functions.is_empty() || cubin.kernels.iter().any(needs_linking)) {
             return Err(Error::Relocatable);
         }
-        Ok(Self { cubin, generation, decoder, variables: variables(cubin)?, options })
+        Ok(Self {
+            cubin,
+            generation,
+            decoder,
+            variables: variables(cubin)?,
+            address_taken: link::address_taken(cubin),
+            options,
+        })
     }
 
     /// The module's variables, which [`Symbol::Variable`] counts.
@@ -66,7 +79,7 @@ impl<'a> Lifter<'a> {
 
     /// Lifts one of the cubin's kernels.
     pub fn kernel(&self, source: &binary::Kernel) -> Result<ir::Kernel, Refusal> {
-        let program = Program::new(self.cubin, self.generation, source, self.decoder.decode(&source.code.bytes))?;
+        let program = Program::new(self.cubin, self.generation, source, &self.decoder, &self.address_taken)?;
         let mut kernel = translate::kernel(&program)?;
         kernel.functions_mut().for_each(|function| function.rewrite(Builder::NO_RULES));
         // Folding an expansion takes branches away, which is best done before they cost ballots.
@@ -95,7 +108,7 @@ impl<'a> Lifter<'a> {
 
 /// A kernel that the host cannot tell from `source`, but that prints its name and traps.
 pub fn stub(source: &binary::Kernel) -> ir::Kernel {
-    let mut kernel = signature::empty_kernel(source);
+    let mut kernel = signature::empty_kernel(source, source.shared_size);
     let message = format!("recubin: kernel {} could not be ported\n\0", source.name.replace('%', "%%"));
     kernel.tables.push(message.into_bytes());
     let mut b = Builder::new(&mut kernel.body);

@@ -1,24 +1,37 @@
-//! A kernel's decoded instructions, with what the cubin says about them.
+//! The decoded instructions of a kernel and of the functions that it needs, with what the cubin says about them.
+//!
+//! The kernel's section starts at address 0, and the others follow it.
 
-use recubin_binary::{self as binary, Cubin};
-use recubin_sass::{Instruction, Opcode, OperandKind, UnknownWord};
+use recubin_binary::{self as binary, Bank, Cubin};
+use recubin_sass::{Decoder, Instruction, Modifier, Opcode, OperandKind, SpecialRegister, UnknownWord};
 
-use crate::flow::{self, Transfer};
 use crate::generation::{Generation, Slot, Window};
+use crate::link::{Import, Section};
 use crate::{Reason, Refusal};
 
-const LITERAL_BANK: u8 = 2;
-/// The most local memory that a thread can have.
-const MAX_STACK: u32 = 512 << 10;
+/// Scheduling words keep their places in a section that starts at a multiple of this.
+const SECTION_ALIGNMENT: u32 = 128;
+/// The most code that one kernel can have with all that it calls.
+const MAX_CODE: usize = 1 << 28;
 
 pub struct Program<'a> {
     pub cubin: &'a Cubin,
     pub generation: &'static Generation,
     pub kernel: &'a binary::Kernel,
+    /// What a call through a pointer may reach.
+    pub address_taken: &'a [Import],
+    pub sections: Vec<Section<'a>>,
     /// An unknown word matters only if control reaches it.
     words: Vec<Result<Instruction, UnknownWord>>,
     /// The windows whose address the code reads. No generic pointer leads into another.
     pub windows: Vec<Window>,
+}
+
+/// A function of the program other than the kernel.
+pub struct Routine<'a> {
+    pub name: &'a str,
+    /// The bytes of stack that it takes for itself.
+    pub frame: u32,
 }
 
 impl<'a> Program<'a> {
@@ -26,32 +39,67 @@ impl<'a> Program<'a> {
         cubin: &'a Cubin,
         generation: &'static Generation,
         kernel: &'a binary::Kernel,
-        decoded: impl Iterator<Item = Result<Instruction, UnknownWord>>,
+        decoder: &Decoder,
+        address_taken: &'a [Import],
     ) -> Result<Self, Refusal> {
-        if let Some(attribute) = kernel.code.unknown_attributes.iter().chain(&cubin.unknown_attributes).next() {
-            return Err(Reason::Attribute(attribute.to_string()).into());
-        }
-        match kernel.code.stack.min.unwrap_or(0).max(kernel.code.stack.frame) {
-            u32::MAX => return Err(Reason::Recursion.into()),
-            size if size > MAX_STACK => return Err(Reason::Limit("the size of the stack").into()),
-            _ => {}
-        }
-        let mut words = Vec::with_capacity(kernel.code.bytes.len() / 10);
-        let mut windows = Vec::new();
-        for word in decoded {
-            for operand in word.iter().flat_map(|instruction| &instruction.operands) {
-                if let OperandKind::Constant { bank: 0, offset, .. } = operand.kind
-                    && (offset as u32) < generation.parameter_base
-                    && let Some(Slot::Window(window @ (Window::Shared | Window::Local), _)) =
-                        generation.slot(offset as u32)
-                    && !windows.contains(&window)
-                {
-                    windows.push(window);
-                }
+        let sections = vec![Section { base: 0, code: &kernel.code, function: None }];
+        let words = Vec::with_capacity(kernel.code.bytes.len() / decoder.instruction_size() as usize);
+        let mut program = Self { cubin, generation, kernel, address_taken, sections, words, windows: Vec::new() };
+        let mut next = 0;
+        while let Some(&Section { base, code, .. }) = program.sections.get(next) {
+            next += 1;
+            if let Some(attribute) = code.unknown_attributes.iter().chain(&cubin.unknown_attributes).next() {
+                return Err(Reason::Attribute(attribute.to_string()).into());
             }
-            words.push(word);
+            let first = program.words.len();
+            program.words.extend(decoder.decode(&code.bytes));
+            if base != 0 {
+                program.words[first..].iter_mut().for_each(|word| rebase(word, base));
+            }
+            let calls_pointers = program.words[first..].iter().flatten().any(calls_absolute_pointer);
+            let called = code.relocations.iter().filter_map(|relocation| Import::of(cubin, relocation, 0));
+            for import in called.chain(address_taken.iter().copied().filter(|_| calls_pointers)) {
+                program.add_section(import)?;
+            }
         }
-        Ok(Self { cubin, generation, kernel, words, windows })
+        let operands = program.words.iter().flatten().flat_map(|instruction| &instruction.operands);
+        for window in operands.filter_map(|operand| window_read(generation, operand.kind)) {
+            if !program.windows.contains(&window) {
+                program.windows.push(window);
+            }
+        }
+        Ok(program)
+    }
+
+    fn add_section(&mut self, import: Import) -> Result<(), Reason> {
+        if let (Import::Function(index), None) = (import, self.section_of(import)) {
+            let (function, base) = (&self.cubin.functions[index], self.end().next_multiple_of(SECTION_ALIGNMENT));
+            if base as usize + function.code.bytes.len() > MAX_CODE {
+                return Err(Reason::Limit("the size of the code"));
+            }
+            self.sections.push(Section { base, code: &function.code, function: Some((index, function)) });
+        }
+        Ok(())
+    }
+
+    fn end(&self) -> u32 {
+        self.sections.last().map_or(0, |last| last.base + last.code.bytes.len() as u32)
+    }
+
+    pub fn section_of(&self, import: Import) -> Option<&Section<'a>> {
+        self.sections
+            .iter()
+            .find(|section| section.function.is_some_and(|(index, _)| import == Import::Function(index)))
+    }
+
+    pub fn section_at(&self, address: u32) -> &Section<'a> {
+        &self.sections[self.sections.partition_point(|section| section.base <= address) - 1]
+    }
+
+    /// The bank of literals or addresses that the code at `address` sees. The linker gives a kernel those of its callees.
+    pub fn bank(&self, address: u32, number: u8) -> Option<&'a Bank> {
+        let own = self.section_at(address).code.bank(number);
+        self.kernel.code.bank(number).or(own).or_else(|| self.cubin.bank(number))
     }
 
     /// The instructions that could be decoded, with their indices.
@@ -73,7 +121,7 @@ impl<'a> Program<'a> {
 
     /// The address of the instruction at `index`, or the end of the code.
     pub fn address(&self, index: usize) -> u32 {
-        self.words.get(index).map_or(self.kernel.code.bytes.len() as u32, address_of)
+        self.words.get(index).map_or(self.end(), address_of)
     }
 
     /// The index of the instruction that a jump to `address` reaches. That may be the scheduling word before it.
@@ -83,59 +131,75 @@ impl<'a> Program<'a> {
         (found == address || (address.is_multiple_of(32) && found == address + 8)).then_some(index)
     }
 
-    /// Every address that the indirect branch at `index` can go to, and perhaps more; none if that is not known.
-    pub fn branch_targets(&self, index: usize) -> Vec<u32> {
-        let listed = self.kernel.code.indirect_branches.iter().find(|branch| branch.offset == self.address(index));
-        listed.map(|branch| branch.targets.clone()).or_else(|| self.jump_table(index)).unwrap_or_default()
-    }
-
-    /// Compilers before CUDA 10 list no targets, and load them from tables among the literals. A table goes on for as
-    /// long as it holds addresses of instructions, or up to the next. A branch far from its load may use any table.
-    fn jump_table(&self, index: usize) -> Option<Vec<u32>> {
-        let table = |load: &Instruction| match load.operands.get(1)?.kind {
-            OperandKind::Constant { bank: LITERAL_BANK, index: Some(_), offset } if load.opcode == Opcode::LDC => {
-                usize::try_from(offset).ok()
-            }
-            _ => None,
-        };
-        let [register, base] = &self.get(index).ok()?.operands[..] else { return None };
-        let next = self.address(index) + self.generation.instruction_size();
-        let is_absolute = matches!(base.kind, OperandKind::Integer(base) if next.wrapping_add(base as u32) == 0);
-        let bank = self.kernel.code.bank(LITERAL_BANK).filter(|bank| is_absolute && bank.relocations.is_empty())?;
-        let starts: Vec<usize> = self.instructions().filter_map(|(_, instruction)| table(instruction)).collect();
-        let entries = |start: usize| {
-            let end = starts.iter().copied().filter(|&other| other > start).min().unwrap_or(bank.bytes.len());
-            let words = bank.bytes.get(start..end).unwrap_or_default().as_chunks().0.iter().copied();
-            words.map(u32::from_le_bytes).take_while(|&address| address != 0 && self.index_of(address).is_some())
-        };
-        let earlier = (0..index).rev().map_while(|index| self.get(index).ok());
-        let mut straight =
-            earlier.take_while(|it| matches!(flow::transfer(self, it), Ok(None | Some(Transfer::Push(..)))));
-        let writer = straight.find(|it| it.operands.first().is_some_and(|first| first.kind == register.kind));
-        let own = writer.filter(|load| load.guard.is_always()).and_then(table);
-        Some(starts.iter().copied().filter(|&start| own.is_none_or(|own| own == start)).flat_map(entries).collect())
-    }
-
     /// What the loader patches into the instruction at `address`.
     pub fn relocation(&self, address: u32) -> Option<&'a binary::Relocation> {
-        let relocations = &self.kernel.code.relocations;
-        relocations
-            .binary_search_by_key(&address.into(), |relocation| relocation.offset)
-            .ok()
-            .map(|at| &relocations[at])
+        let &Section { base, code, .. } = self.section_at(address);
+        let at = code.relocations.binary_search_by_key(&(address - base).into(), |relocation| relocation.offset);
+        at.ok().map(|at| &code.relocations[at])
     }
 
-    /// The subroutine that starts at `index`.
-    pub fn subroutine(&self, index: usize) -> Option<&'a binary::Subroutine> {
-        self.kernel.code.symbols.iter().find(|symbol| self.index_of(symbol.offset) == Some(index))
+    /// Whether the instruction at `address` came from a PTX operation with a member mask.
+    pub fn is_cooperative(&self, address: u32) -> bool {
+        let Section { base, code, .. } = self.section_at(address);
+        code.cooperative_instructions.iter().any(|listed| listed.offset == address - base)
+    }
+
+    /// The function that starts at `index`.
+    pub fn routine(&self, index: usize) -> Option<Routine<'a>> {
+        let &Section { base, code, function } = self.section_at(self.address(index));
+        let whole = function.map(|(_, function)| (0, &function.name, code.stack));
+        let mut all = whole.into_iter().chain(code.symbols.iter().map(|it| (it.offset, &it.name, it.stack)));
+        let (_, name, stack) = all.find(|&(offset, ..)| self.index_of(base.saturating_add(offset)) == Some(index))?;
+        // Symbols read `$kernel$callee` or `$__internal_0_$callee`.
+        Some(Routine { name: name.rsplit('$').next().unwrap_or(name), frame: stack.frame })
     }
 
     pub fn refuse_at(&self, address: u32, reason: Reason) -> Refusal {
-        let text = |index: usize| match &self.words[index] {
-            Ok(instruction) => instruction.to_string(),
-            Err(word) => word.to_string(),
+        let section = self.section_at(address);
+        let text = |index: usize| {
+            let mut word = self.words[index].clone();
+            rebase(&mut word, section.base.wrapping_neg());
+            let text = word.map_or_else(|word| word.to_string(), |instruction| instruction.to_string());
+            section.function.map_or(text.clone(), |(_, function)| format!("{text} (in {})", function.name))
         };
-        Refusal { address: Some(address), instruction: self.index_of(address).map(text), reason }
+        Refusal { address: Some(address - section.base), instruction: self.index_of(address).map(text), reason }
+    }
+}
+
+fn rebase(word: &mut Result<Instruction, UnknownWord>, base: u32) {
+    let (address, operands) = match word {
+        Ok(instruction) => (&mut instruction.address, &mut instruction.operands[..]),
+        Err(word) => (&mut word.address, &mut [][..]),
+    };
+    *address = address.wrapping_add(base);
+    for operand in operands {
+        if let OperandKind::Target(target) = &mut operand.kind {
+            *target = target.wrapping_add(base);
+        }
+    }
+}
+
+pub fn calls_absolute_pointer(instruction: &Instruction) -> bool {
+    match instruction.opcode {
+        Opcode::JMX => true,
+        Opcode::CALL if instruction.has(Modifier::ABS) => instruction
+            .operands
+            .iter()
+            .any(|it| matches!(it.kind, OperandKind::Register(_) | OperandKind::Constant { .. })),
+        _ => false,
+    }
+}
+
+fn window_read(generation: &Generation, operand: OperandKind) -> Option<Window> {
+    match operand {
+        OperandKind::Special(SpecialRegister::SWINHI) => Some(Window::Shared),
+        OperandKind::Constant { bank: 0, offset, .. } if (offset as u32) < generation.parameter_base => {
+            match generation.slot(offset as u32)? {
+                Slot::Window(window @ (Window::Shared | Window::Local), _) => Some(window),
+                _ => None,
+            }
+        }
+        _ => None,
     }
 }
 

@@ -7,7 +7,7 @@ use recubin_binary::Arch;
 /// Why no kernel of a cubin can be lifted.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    #[error("{0} code cannot be lifted; the sources that can are sm_50 to sm_89")]
+    #[error("{0} code cannot be lifted; the sources that can are sm_35 to sm_121")]
     Architecture(Arch),
     #[error("the code still awaits device linking; port the linked result")]
     Relocatable,
@@ -56,7 +56,9 @@ pub enum Reason {
     IndirectBranch,
     #[error("reconvergence that cannot be followed")]
     Reconvergence,
-    #[error("recursion")]
+    #[error("call to {0:?}, which the module does not define")]
+    Import(String),
+    #[error("recursion with arguments on the stack, or with lanes that yield")]
     Recursion,
     #[error("{0} is past its limit")]
     Limit(&'static str),

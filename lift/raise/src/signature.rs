@@ -7,9 +7,8 @@ use recubin_ir::{Function, Kernel, LaunchBounds, Parameter, SharedMemory, Space,
 const MAX_ACCESS: u32 = 16;
 
 /// A kernel with the signature of `source` and an empty body.
-pub fn empty_kernel(source: &binary::Kernel) -> Kernel {
-    // About two values for each eight bytes of code.
-    let mut body = Function::new(&source.name, source.code.bytes.len() / 4);
+pub fn empty_kernel(source: &binary::Kernel, reserved_shared: u32) -> Kernel {
+    let mut body = Function::new(&source.name, 0);
     let mut parameters = Vec::new();
     let mut end = 0_u32;
     for &binary::Parameter { offset, size } in &source.parameters {
@@ -21,13 +20,15 @@ pub fn empty_kernel(source: &binary::Kernel) -> Kernel {
         body.arguments.push(scalar.unwrap_or(Type::Ptr(Space::Parameter)));
         end = offset.saturating_add(size);
     }
-    let stack = source.code.stack;
     Kernel {
         body,
         subroutines: Vec::new(),
         parameters,
-        shared: SharedMemory { size: source.shared_size, alignment: source.shared_align.max(MAX_ACCESS) },
-        stack_size: stack.frame.max(stack.min.unwrap_or(0)).checked_next_multiple_of(MAX_ACCESS).unwrap_or(u32::MAX),
+        shared: SharedMemory {
+            size: source.shared_size.saturating_sub(reserved_shared),
+            alignment: source.shared_align.max(MAX_ACCESS),
+        },
+        stack_size: 0,
         tables: Vec::new(),
         bounds: LaunchBounds {
             max_threads: source.max_threads,
@@ -73,7 +74,7 @@ mod tests {
     fn parameters_keep_their_offsets() {
         let places = [(0, 1), (1, 8), (12, 4), (16, 3), (32, 8), (64, 64)];
         let parameters = places.map(|(offset, size)| binary::Parameter { offset, size }).to_vec();
-        let kernel = empty_kernel(&binary::Kernel { parameters, ..Default::default() });
+        let kernel = empty_kernel(&binary::Kernel { parameters, ..Default::default() }, 0);
         let mut end = 0_u32;
         for (parameter, (offset, size)) in kernel.parameters.iter().zip(places) {
             assert_eq!(end.next_multiple_of(parameter.alignment), offset);

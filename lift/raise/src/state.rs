@@ -32,7 +32,7 @@ impl Var {
     /// The lanes that run together.
     pub const GROUP: Self = Self(Self::LOW_ADDRESS.0 + 1);
     const UNIFORM_REGISTERS: u16 = Self::GROUP.0 + 1;
-    const REGISTERS: u16 = Self::UNIFORM_REGISTERS + 64;
+    const REGISTERS: u16 = Self::UNIFORM_REGISTERS + 80;
     /// The tokens of the pending reconvergence points. These and what follows belong to one function.
     const POINTS: u16 = Self::REGISTERS + 255;
     const BARRIERS: u16 = Self::POINTS + MAX_DEPTH as u16;
@@ -42,7 +42,7 @@ impl Var {
     pub fn register(register: Register) -> Option<Self> {
         match register {
             Register::R(number @ 0..=254) => Some(Self(Self::REGISTERS + u16::from(number))),
-            Register::Uniform(number @ ..63) => Some(Self(Self::UNIFORM_REGISTERS + u16::from(number))),
+            Register::Uniform(number @ ..80) => Some(Self(Self::UNIFORM_REGISTERS + u16::from(number))),
             _ => None,
         }
     }
@@ -66,6 +66,10 @@ impl Var {
 
     pub fn ty(self) -> Type {
         if self < Self::BARRIER_COUNT { Type::Bool } else { Type::I32 }
+    }
+
+    pub fn crossing_calls() -> impl Iterator<Item = Self> {
+        (0..Self::POINTS).map(Self)
     }
 
     /// Whether calls pass it. Callees save and restore the convergence barriers that they use.
@@ -210,10 +214,9 @@ impl State {
         b.make(Op::Argument(index as u32), input.ty(), &[])
     }
 
-    /// What a call to this function changes, the group aside.
-    pub fn outputs(&self) -> Vec<Var> {
-        let vars = (0..Var::COUNT as u16).map(Var);
-        vars.filter(|&var| self.written[usize::from(var.0)] && var.crosses_calls() && var != Var::GROUP).collect()
+    /// What the function changes of what calls pass.
+    pub fn written(&self) -> impl Iterator<Item = Var> {
+        Var::crossing_calls().filter(|var| self.written[usize::from(var.0)])
     }
 
     /// Gives the phis their arguments, once every block has been left.

@@ -1,70 +1,87 @@
 //! Translates a kernel's body and its subroutines, block by block.
 
 use recubin_ir::{Block, Builder, Function, GroupOp, Kernel, Op, Terminator, Type, Value};
+use recubin_sass::{OperandKind, Register};
 use rustc_hash::FxHashMap;
 
-use crate::flow::{self, Action};
+use crate::call_graph::{self, Outline};
+use crate::flow::Action;
 use crate::program::Program;
-use crate::semantics::{Machine, Tables};
+use crate::semantics::{Machine, Stack, Tables};
 use crate::state::{Input, State, Var};
+use crate::transfer::Callee;
 use crate::{Reason, Refusal, signature};
 
-/// How deeply calls may nest.
-const MAX_CALL_DEPTH: usize = 256;
+/// The most local memory that a thread can have.
+const MAX_STACK: u32 = 512 << 10;
+const STACK_POINTER: Register = Register::R(1);
 
-/// How to call a subroutine that has been translated.
-struct Callee {
+/// How to call a subroutine.
+struct Interface {
     index: u32,
     inputs: Vec<Input>,
     outputs: Vec<Var>,
 }
 
 pub fn kernel(program: &Program<'_>) -> Result<Kernel, Refusal> {
-    let mut kernel = signature::empty_kernel(program.kernel);
-    let mut translator = Translator {
-        program,
-        labels: flow::find_labels(program),
-        stack_size: kernel.stack_size,
-        tables: Tables::default(),
-        subroutines: Vec::new(),
-        callees: FxHashMap::default(),
-        callers: Vec::new(),
+    let mut kernel = signature::empty_kernel(program.kernel, program.generation.reserved_shared);
+    // An instruction makes about two values.
+    let mut body = Function::new(kernel.name(), 2 * program.len());
+    body.arguments.clone_from(&kernel.body.arguments);
+    let outlines = call_graph::outline(program, body)?;
+    let is_recursive = outlines.iter().any(|outline| outline.is_reentered);
+    let stated = program.kernel.code.stack.min.filter(|&size| size != u32::MAX && !is_recursive).unwrap_or(0);
+    let size = outlines.last().map_or(0, |body| if is_recursive { body.frame } else { body.depth.max(stated) });
+    if outlines.iter().any(|outline| outline.frame > MAX_STACK) || size > MAX_STACK {
+        return Err(Reason::Limit("the size of the stack").into());
+    }
+    kernel.stack_size = size.next_multiple_of(Stack::ALIGNMENT);
+
+    // A function that is called before it is translated takes and returns everything, until `calls` prunes it.
+    let everything = |(index, outline): (u32, &Outline)| {
+        let inputs = Var::crossing_calls().map(Input::Var).chain([Input::Stack]).collect();
+        let outputs = Var::crossing_calls().filter(|&var| is_returned(var, true)).collect();
+        (outline.start, Interface { index, inputs, outputs })
     };
-    translator.function(0, &mut kernel.body)?;
-    kernel.subroutines = translator.subroutines;
+    let interfaces = (0..).zip(&outlines).filter(|(_, outline)| outline.is_reentered).map(everything).collect();
+    let stack = Stack { size: kernel.stack_size, is_recursive };
+    let mut translator = Translator { program, stack, tables: Tables::default(), interfaces };
+    for (index, outline) in (0..).zip(outlines) {
+        kernel.subroutines.push(translator.function(index, outline)?);
+    }
+    kernel.body = kernel.subroutines.pop().unwrap_or(kernel.body);
     kernel.tables = translator.tables.into_contents();
     Ok(kernel)
 }
 
+/// The caller's lanes meet again after a call. Under recursion each function also has a stack pointer of its own.
+fn is_returned(var: Var, is_recursive: bool) -> bool {
+    var != Var::GROUP && !(is_recursive && Some(var) == Var::register(STACK_POINTER))
+}
+
 struct Translator<'a> {
     program: &'a Program<'a>,
-    labels: Vec<bool>,
-    stack_size: u32,
+    stack: Stack,
     tables: Tables,
-    subroutines: Vec<Function>,
-    /// By the index of their first instruction.
-    callees: FxHashMap<usize, Callee>,
-    /// The functions that wait for a callee to be translated.
-    callers: Vec<usize>,
+    /// By the index of the first instruction.
+    interfaces: FxHashMap<usize, Interface>,
 }
 
 impl Translator<'_> {
-    /// Fills `function` from the instruction at `start`, and gives its inputs and outputs.
-    fn function(&mut self, start: usize, function: &mut Function) -> Result<(Vec<Input>, Vec<Var>), Refusal> {
-        let actions = flow::find_blocks(self.program, &self.labels, start, function)?;
-        let mut order = function.block_order();
-        self.callers.push(start);
-        for &block in &order {
-            if let Action::Call(target) = actions[block] {
-                self.subroutine(target, function[block].start)?;
-            }
+    fn function(&mut self, index: u32, outline: Outline) -> Result<Function, Refusal> {
+        let has_own_frame = self.stack.is_recursive && outline.start != 0;
+        if has_own_frame {
+            self.check_frame(&outline)?;
         }
-        self.callers.pop();
-
+        let Outline { start, mut function, actions, frame, is_reentered, .. } = outline;
         // What a subroutine returns is known only when all its other blocks are done.
+        let mut order = function.block_order();
         order.sort_by_key(|&block| matches!(function[block].terminator, Terminator::Return(_)));
-        let state = State::new(start != 0);
-        let mut m = Machine::new(self.program, Builder::new(function), state, &mut self.tables, self.stack_size);
+        let (state, promised) = (State::new(start != 0), self.interfaces.get(&start));
+        let mut m = Machine::new(self.program, Builder::new(&mut function), state, &mut self.tables, self.stack);
+        for &input in promised.iter().flat_map(|interface| &interface.inputs) {
+            m.declare(input);
+        }
         let mut outputs = Vec::new();
         for block in order {
             m.enter(block);
@@ -80,36 +97,63 @@ impl Translator<'_> {
                 }
                 Action::Fork(depth) => m.fork(Var::point(depth)),
                 Action::Join(depth) => m.join(Var::point(depth)),
-                Action::Call(target) => call(&mut m, &self.callees[&target]).map_err(|reason| refuse(&m, reason))?,
+                Action::Call(callee) => match callee {
+                    Callee::Routine(target) => call(&mut m, &self.interfaces[&target]),
+                    Callee::System(function) => m.system_call(function),
+                }
+                .map_err(|reason| refuse(&m, reason))?,
                 Action::Dispatch(index) => {
                     let key = m.branch_address(index, self.program.get(index)?).map_err(|reason| refuse(&m, reason))?;
                     let split = split(&mut m, block, key);
                     let group = m.result(split, 0, Type::I32);
                     m.set(Var::GROUP, group);
                 }
-                Action::Nothing if matches!(m[block].terminator, Terminator::Return(_)) => outputs = ret(&mut m, block),
+                Action::Nothing if block == Function::ENTRY && has_own_frame => {
+                    m.own_frame(STACK_POINTER, frame).map_err(|reason| refuse(&m, reason))?;
+                }
+                Action::Nothing if matches!(m[block].terminator, Terminator::Return(_)) => {
+                    let written = m.state.written().filter(|&var| is_returned(var, self.stack.is_recursive));
+                    // Lanes that may have yielded need not all be there.
+                    let changed = written.chain(m.yields.then_some(Var::GROUP)).collect();
+                    outputs = promised.map_or(changed, |interface| interface.outputs.clone());
+                    m[block].terminator = Terminator::Return(outputs.iter().map(|&var| m.get(var)).collect());
+                    m.results = outputs.iter().map(|var| var.ty()).collect();
+                }
                 Action::Nothing => {}
             }
             m.state.leave(block);
         }
-        Ok((m.finish(), outputs))
+        let (yields, inputs) = (m.yields, m.finish());
+        if let Some(promised) = promised.filter(|_| is_reentered) {
+            function.results = promised.outputs.iter().map(|var| var.ty()).collect();
+            let is_kept = !yields && inputs == promised.inputs;
+            return if is_kept {
+                Ok(function)
+            } else {
+                Err(self.program.refuse_at(self.program.address(start), Reason::Recursion))
+            };
+        }
+        self.interfaces.insert(start, Interface { index, inputs, outputs });
+        Ok(function)
     }
 
-    /// Translates the subroutine at `start`, which the instruction at `site` calls, unless that has been done.
-    fn subroutine(&mut self, start: usize, site: u32) -> Result<(), Refusal> {
-        if self.callers.contains(&start) {
-            return Err(self.program.refuse_at(site, Reason::Recursion));
-        } else if self.callers.len() == MAX_CALL_DEPTH {
-            return Err(self.program.refuse_at(site, Reason::Limit("the nesting of calls")));
-        } else if !self.callees.contains_key(&start) {
-            // Symbols read `$kernel$callee` or `$__internal_0_$callee`.
-            let symbol = self.program.subroutine(start).and_then(|symbol| symbol.name.rsplit('$').next());
-            let name = symbol.map_or_else(|| format!("{:x}", self.program.address(start)), str::to_owned);
-            let mut function = Function::new(name, 0);
-            function[Function::ENTRY].start = self.program.address(start);
-            let (inputs, outputs) = self.function(start, &mut function)?;
-            self.callees.insert(start, Callee { index: self.subroutines.len() as u32, inputs, outputs });
-            self.subroutines.push(function);
+    /// A frame of its own has no neighbour in which to find arguments.
+    fn check_frame(&self, outline: &Outline) -> Result<(), Refusal> {
+        let runs = outline.actions.values().flat_map(|action| match action {
+            Action::Run { instructions, .. } => instructions.clone(),
+            _ => 0..0,
+        });
+        for instruction in runs.filter_map(|index| self.program.get(index).ok()) {
+            let kinds = || instruction.operands.iter().map(|operand| operand.kind);
+            let takes_address = kinds().position(|kind| kind == OperandKind::Register(STACK_POINTER)) > Some(0);
+            let is_outside = |kind| match kind {
+                OperandKind::Memory(at) => at.base == STACK_POINTER && i64::from(at.offset) >= outline.frame.into(),
+                OperandKind::Integer(offset) => takes_address && offset >= outline.frame.max(1).into(),
+                _ => false,
+            };
+            if kinds().any(is_outside) {
+                return Err(self.program.refuse_at(instruction.address, Reason::Recursion));
+            }
         }
         Ok(())
     }
@@ -131,7 +175,7 @@ fn branch(m: &mut Machine<'_>, block: Block, condition: Option<Value>) {
     }
 }
 
-fn call(m: &mut Machine<'_>, callee: &Callee) -> Result<(), Reason> {
+fn call(m: &mut Machine<'_>, callee: &Interface) -> Result<(), Reason> {
     let args = callee.inputs.iter().map(|&input| m.input(input)).collect::<Result<Vec<_>, _>>()?;
     m.on_group(Op::Group(GroupOp::Lockstep), &[]);
     let call = m.effect(Op::Call(callee.index), &args);
@@ -143,14 +187,4 @@ fn call(m: &mut Machine<'_>, callee: &Callee) -> Result<(), Reason> {
         m.yield_lanes();
     }
     Ok(())
-}
-
-/// Returns all that the subroutine changes. The caller's lanes meet again after a call, unless some may have yielded.
-fn ret(m: &mut Machine<'_>, block: Block) -> Vec<Var> {
-    let mut outputs = m.state.outputs();
-    outputs.extend(m.yields.then_some(Var::GROUP));
-    let values = outputs.iter().map(|&var| m.get(var)).collect();
-    m[block].terminator = Terminator::Return(values);
-    m.results = outputs.iter().map(|var| var.ty()).collect();
-    outputs
 }

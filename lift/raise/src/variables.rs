@@ -4,6 +4,7 @@ use recubin_binary::{self as binary, Cubin, RelocationKind, Target};
 use recubin_ir::{Relocation, Space, Variable};
 
 use crate::Error;
+use crate::link::Import;
 
 /// The bank of `__constant__` variables.
 pub const VARIABLE_BANK: u8 = 3;
@@ -19,32 +20,40 @@ fn raise_one(cubin: &Cubin, variable: &binary::Variable) -> Result<Variable, Err
         binary::Space::Constant(VARIABLE_BANK) => Space::Constant,
         binary::Space::Constant(_) => return Err(Error::Bank(variable.name.clone())),
     };
-    let bytes = variable.initializer.clone().unwrap_or_default();
-    let relocations = variable.relocations.iter().map(|relocation| {
-        data_relocation(cubin, relocation, &bytes)
-            .ok_or_else(|| Error::Initializer { variable: variable.name.clone(), symbol: relocation.symbol.clone() })
-    });
-    Ok(Variable {
-        name: variable.name.clone(),
-        space,
-        size: variable.size,
-        alignment: variable.align,
-        relocations: relocations.collect::<Result<_, _>>()?,
-        bytes,
-        managed: variable.managed,
-    })
+    let mut bytes = variable.initializer.clone().unwrap_or_default();
+    let mut relocations = Vec::new();
+    for relocation in &variable.relocations {
+        let unportable = || Error::Initializer { variable: variable.name.clone(), symbol: relocation.symbol.clone() };
+        match data_relocation(cubin, relocation, &bytes).ok_or_else(unportable)? {
+            Address::Variable(relocation) => relocations.push(relocation),
+            Address::Function(number) => {
+                bytes[relocation.offset as usize..][..8].copy_from_slice(&u64::from(number).to_le_bytes());
+            }
+        }
+    }
+    let (name, size, alignment, managed) = (variable.name.clone(), variable.size, variable.align, variable.managed);
+    Ok(Variable { name, space, size, alignment, relocations, bytes, managed })
 }
 
-/// A relocation of `bytes`, if it writes the generic address of a variable.
-pub fn data_relocation(cubin: &Cubin, relocation: &binary::Relocation, bytes: &[u8]) -> Option<Relocation> {
-    let Target::Variable(index) = relocation.target else { return None };
-    let is_global = cubin.variables.get(index)?.space == binary::Space::Global;
+/// What the loader writes.
+pub enum Address {
+    /// The generic address of a variable.
+    Variable(Relocation),
+    /// The number that stands for a function.
+    Function(u32),
+}
+
+/// What a relocation of eight of `bytes` comes to in a port.
+pub fn data_relocation(cubin: &Cubin, relocation: &binary::Relocation, bytes: &[u8]) -> Option<Address> {
     let in_place = i64::from_le_bytes(*bytes.get(usize::try_from(relocation.offset).ok()?..)?.first_chunk()?);
-    let generic = match relocation.kind() {
+    let Target::Variable(index) = relocation.target else {
+        return Import::of(cubin, relocation, in_place).map(|import| Address::Function(import.address()));
+    };
+    let is_generic = match relocation.kind() {
         RelocationKind::Generic64 => true,
-        RelocationKind::Address64 => is_global,
+        RelocationKind::Address64 => cubin.variables.get(index)?.space == binary::Space::Global,
         _ => false,
     };
     let addend = relocation.addend.unwrap_or(in_place);
-    generic.then_some(Relocation { offset: relocation.offset, variable: index as u32, addend })
+    is_generic.then_some(Address::Variable(Relocation { offset: relocation.offset, variable: index as u32, addend }))
 }

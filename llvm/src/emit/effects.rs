@@ -3,7 +3,7 @@
 use inkwell::llvm_sys::{LLVMAtomicOrdering as Order, LLVMAtomicRMWBinOp as Rmw};
 use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{BasicValue, InstructionValue};
-use recubin_ir::{Access, AtomicOp, BarrierKind, Counter, Fence, Op, Space, SystemCall, Type, Vote};
+use recubin_ir::{Access, AtomicOp, BarrierKind, Counter, Fence, Op, Space, Type, Vote};
 
 use super::code::{Built, Code, Val};
 use super::integer::by_sign;
@@ -75,7 +75,10 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
             nvvm(&["read.ptx.sreg.", name], &[ty], args)
         }
         Op::Sleep => nvvm(&["nanosleep"], &[], args),
-        Op::System(SystemCall::Print) => code.intrinsic(&["vprintf"], Type::I32, args).map(Some),
+        Op::System(function) => {
+            let result = function.signature().1.map(|ty| code.ty(ty));
+            Ok(code.call_named(&[function.name()], result, args)?.try_as_basic_value().basic())
+        }
         Op::Trap => code.call_named(&["llvm.trap"], None, &[]).map(|_| None),
         _ => unreachable!("{op:?} is lowered before a function is written out"),
     }

@@ -33,7 +33,7 @@ impl<'a, 'c> Symbols<'a, 'c> {
         self.shared.filter(|_| self.kernel.shared.size > 0)
     }
 
-    fn address(&mut self, code: &Code<'c>, symbol: Symbol) -> Built<Val<'c>> {
+    fn address(&mut self, code: &Code<'c>, symbol: Symbol, function: &Function) -> Built<Val<'c>> {
         let kernel = self.kernel;
         let own = |ty: BasicTypeEnum<'c>, space, what: &str, alignment, value: Val<'c>| {
             let global =
@@ -62,8 +62,9 @@ impl<'a, 'c> Symbols<'a, 'c> {
                 dynamic.set_alignment(alignment);
                 dynamic
             }),
-            Symbol::Stack => {
-                let stack = code.builder.build_alloca(bytes(kernel.stack_size), "stack")?;
+            Symbol::Stack | Symbol::Frame => {
+                let size = if symbol == Symbol::Stack { kernel.stack_size } else { function.frame_size };
+                let stack = code.builder.build_alloca(bytes(size), "stack")?;
                 stack.as_instruction().map_or(Ok(()), |alloca| alloca.set_alignment(16)).ok();
                 return Ok(stack.into());
             }
@@ -107,9 +108,10 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
         code.builder.position_at_end(self.block(Function::ENTRY));
         self.locate(function[Function::ENTRY].start);
         // An `alloca` is static only in the entry block.
-        let mut scheduled = schedule.cfg.blocks().iter().flat_map(|&block| schedule.values(block));
-        if let Some(stack) = scheduled.find(|&&value| function[value].op == Op::Address(Symbol::Stack)) {
-            self.values[stack.index()] = Some(self.symbols.address(code, Symbol::Stack)?);
+        for &value in schedule.cfg.blocks().iter().flat_map(|&block| schedule.values(block)) {
+            if let Op::Address(Symbol::Stack | Symbol::Frame) = function[value].op {
+                self.values[value.index()] = self.node(value)?;
+            }
         }
 
         let mut phis: Vec<(Block, Value, PhiValue<'c>)> = Vec::new();
@@ -173,7 +175,7 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
             Op::Unobserved | Op::Unknown(_) => code.undefined(code.ty(node.ty)),
             Op::Argument(index) => self.target.get_nth_param(index).expect("the verifier checks the index"),
             Op::Special(special) => special_register(code, special)?,
-            Op::Address(symbol) => self.symbols.address(code, symbol)?,
+            Op::Address(symbol) => self.symbols.address(code, symbol, self.function)?,
             Op::Result(index) => match args[0] {
                 Val::StructValue(results) => code.builder.build_extract_value(results, index.into(), "")?,
                 Val::VectorValue(lanes) if args[0].get_type() != code.ty(node.ty) => {

@@ -29,7 +29,7 @@ impl Accesses {
             Op::Load { access, .. } => (Self::READS, access == Access::Volatile),
             Op::Store(access) => (Self::WRITES, access == Access::Volatile),
             Op::Atomic(..) => (Self::ATOMICS, true),
-            Op::Call(callee) => return callees[callee as usize],
+            Op::Call(callee) => return callees.get(callee as usize).copied().unwrap_or(Self(Self::SHARED)),
             _ => return Self::default(),
         };
         Self(match function[function[effect].args[1]].ty {

@@ -1,15 +1,16 @@
 //! The constant banks: launch facts and parameters in 0, literals in 2, variables in 3, addresses in 4.
 
 use recubin_binary::{self as binary, Bank, RelocationKind, Target};
-use recubin_ir::{Access, Op, Space, Symbol, Type, Value};
+use recubin_ir::{Access, Op, Relocation, Space, Symbol, Type, Value};
 use recubin_sass::OperandKind;
 
 use super::memory::Shape;
 use super::{Machine, Result};
 use crate::Reason;
 use crate::generation::{Slot, Window, Word};
+use crate::link::Import;
 use crate::state::Input;
-use crate::variables::{VARIABLE_BANK, data_relocation};
+use crate::variables::{Address, VARIABLE_BANK, data_relocation};
 
 /// The banks of literals that the code indexes, which the port therefore keeps as tables.
 #[derive(Default)]
@@ -50,9 +51,8 @@ impl<'a> Machine<'a> {
     fn slot_value(&mut self, slot: Slot) -> Option<Value> {
         Some(match slot {
             Slot::Special(special) => self.make(Op::Special(special), Type::I32, &[]),
-            // Local addresses count from the bottom of the stack.
             Slot::StackPointer => {
-                let top = self.stack_size;
+                let top = self.stack.bottom() + self.stack.size;
                 self.i32(top)
             }
             Slot::CachePolicy => self.i32(0),
@@ -149,7 +149,7 @@ impl<'a> Machine<'a> {
     }
 
     fn literal_bank(&self, number: u8) -> Option<&'a Bank> {
-        self.program.kernel.code.bank(number).or_else(|| self.program.cubin.bank(number))
+        self.program.bank(self.origin, number)
     }
 
     /// A word that the compiler or the loader put into a bank.
@@ -161,37 +161,45 @@ impl<'a> Machine<'a> {
         {
             let resolved = data_relocation(self.program.cubin, relocation, &bank.bytes)
                 .ok_or_else(|| Reason::Relocation(relocation.symbol.clone()))?;
-            let word = if offset.is_multiple_of(8) { Word::Low } else { Word::High };
-            return Ok(self.address_word(resolved.variable as usize, resolved.addend, word));
+            return Ok(self.address_word(resolved, if offset.is_multiple_of(8) { Word::Low } else { Word::High }));
         }
         let bytes = bank.bytes.get(offset as usize..).and_then(<[u8]>::first_chunk).ok_or(unknown)?;
         Ok(self.i32(u32::from_le_bytes(*bytes)))
     }
 
-    fn address_word(&mut self, variable: usize, addend: i64, word: Word) -> Value {
-        let pointer = self.variable(variable);
-        let address = self.generic_address(pointer);
-        let address = self.add_imm(address, addend as u64);
+    fn address_word(&mut self, address: Address, word: Word) -> Value {
+        let address = match address {
+            Address::Function(number) => self.i64(number.into()),
+            Address::Variable(Relocation { variable, addend, .. }) => {
+                let pointer = self.variable(variable as usize);
+                let address = self.generic_address(pointer);
+                self.add_imm(address, addend as u64)
+            }
+        };
         self.half_of(address, word)
     }
 
     /// The instruction's immediate `bits`, or the half of an address that the loader puts in their place.
     pub(super) fn relocated(&mut self, bits: u32) -> Result<Value> {
         let Some(relocation) = self.program.relocation(self.origin) else { return Ok(self.i32(bits)) };
+        let (cubin, refusal) = (self.program.cubin, || Reason::Relocation(relocation.symbol.clone()));
         let word = match relocation.kind() {
-            RelocationKind::Low32 => Some(Word::Low),
-            RelocationKind::High32 => Some(Word::High),
-            _ => None,
+            RelocationKind::Low32 | RelocationKind::Immediate => Word::Low,
+            RelocationKind::High32 => Word::High,
+            _ => return Err(refusal()),
         };
-        match (relocation.target, word) {
-            (Target::Variable(index), Some(word))
-                if self.program.cubin.variables[index].space == binary::Space::Global && bits == 0 =>
-            {
-                self.took_relocation = true;
-                Ok(self.address_word(index, relocation.addend.unwrap_or(0), word))
+        let addend = relocation.addend.unwrap_or(bits.into());
+        let address = match (Import::of(cubin, relocation, bits.into()), relocation.target) {
+            (Some(import), _) => Address::Function(import.address()),
+            // Inside a function it is a return address, which a port does not go by.
+            (_, Target::Code { offset, .. }) if addend != 0 || offset != 0 => Address::Function(0),
+            (_, Target::Variable(index)) if cubin.variables[index].space == binary::Space::Global && bits == 0 => {
+                Address::Variable(Relocation { offset: 0, variable: index as u32, addend })
             }
-            _ => Err(Reason::Relocation(relocation.symbol.clone())),
-        }
+            _ => return Err(refusal()),
+        };
+        self.took_relocation = true;
+        Ok(self.address_word(address, word))
     }
 
     /// Where `bank` would start, for an access that is `offset` plus a register into it.

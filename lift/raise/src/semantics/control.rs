@@ -1,16 +1,26 @@
 //! The conditions of control instructions, and the regions that lanes reconverge in. `flow` knows where they go.
 
 use recubin_ir::{GroupOp, Op, Value};
-use recubin_sass::{Modifier, Opcode, OperandKind};
+use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
 
 use super::compare::flag_test;
 use super::{Machine, Result};
-use crate::flow::Transfer;
+use crate::program::calls_absolute_pointer;
 use crate::state::Var;
+use crate::transfer::Transfer;
 
 /// Takes a control instruction, and gives the condition under which it acts.
 pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
-    m.ignore(&[Modifier::REL, Modifier::NOINC, Modifier::NODEC, Modifier::DIV, Modifier::CONV, Modifier::LMT]);
+    m.ignore(&[
+        Modifier::REL,
+        Modifier::NOINC,
+        Modifier::NODEC,
+        Modifier::DIV,
+        Modifier::CONV,
+        Modifier::LMT,
+        Modifier::ABS,
+    ]);
+    m.took_relocation = matches!(transfer, Transfer::Call(_));
     if let Transfer::Always(_) = transfer {
         m.ignore(&[Modifier::U]);
     }
@@ -36,14 +46,25 @@ pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
     Ok(condition)
 }
 
-/// `BRX a offset` goes to the next instruction's address plus both.
-pub fn branch_address(m: &mut Machine<'_>) -> Result<Value> {
+/// `BRX a offset` goes to the next instruction's address plus both, and `CALL.REL a target` to their sum.
+pub fn branch_address(m: &mut Machine<'_>, instruction: &Instruction) -> Result<Value> {
     if m.next_is_predicate() {
         m.predicate()?;
     }
-    let (base, offset) = (m.word()?, m.immediate_or(0)?);
-    let next = m.origin + m.program.generation.instruction_size();
-    Ok(m.add_imm(base, next.wrapping_add(offset).into()))
+    let base = m.word()?;
+    let offset = match m.operands.first().map(|operand| operand.kind) {
+        Some(OperandKind::Target(target)) if instruction.opcode == Opcode::CALL => target,
+        _ if calls_absolute_pointer(instruction) => m.immediate_or(0)?,
+        _ => m.immediate_or(0)?.wrapping_add(m.origin + m.program.generation.instruction_size()),
+    };
+    Ok(m.add_imm(base, offset.into()))
+}
+
+/// `LEPC d`. A port returns without being told where to.
+pub fn return_address(m: &mut Machine<'_>) -> Result {
+    let (destination, nothing) = (m.destination()?, m.i64(0));
+    m.operands = &[];
+    m.write(destination, nothing)
 }
 
 fn convergence_barrier(m: &mut Machine<'_>) -> Result<Var> {
@@ -99,7 +120,7 @@ pub fn trap(m: &mut Machine<'_>) -> Result {
 
 /// Where ptxas knows that the lanes of a `__syncwarp` are together, it leaves a `NOP` and lists it in the cubin.
 pub fn nop(m: &mut Machine<'_>) -> Result {
-    if m.program.kernel.code.cooperative_instructions.iter().any(|listed| listed.offset == m.origin) {
+    if m.program.is_cooperative(m.origin) {
         m.on_group(Op::Group(GroupOp::Meet), &[]);
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use recubin_ir::{Block, Builder, Function, GroupOp, Op, Space, Symbol, Type, Value};
 use recubin_sass::{Instruction, Modifier, Opcode, Operand, Predicate};
 
-use super::{Result, Tables};
+use super::{Result, Stack, Tables};
 use crate::Reason;
 use crate::program::Program;
 use crate::state::{Input, State, Var};
@@ -15,7 +15,7 @@ pub struct Machine<'a> {
     pub program: &'a Program<'a>,
     pub state: State,
     pub tables: &'a mut Tables,
-    pub stack_size: u32,
+    pub stack: Stack,
     block: Block,
     /// How many reconvergence points are pending.
     pub depth: u8,
@@ -42,14 +42,14 @@ impl<'a> Machine<'a> {
         builder: Builder<'a>,
         state: State,
         tables: &'a mut Tables,
-        stack_size: u32,
+        stack: Stack,
     ) -> Self {
         Self {
             builder,
             program,
             state,
             tables,
-            stack_size,
+            stack,
             block: Function::ENTRY,
             depth: 0,
             yields: false,
@@ -185,6 +185,11 @@ impl<'a> Machine<'a> {
             Input::Parameter(offset) => self.parameter_word(offset)?,
             Input::Stack => self.make(Op::Address(Symbol::Stack), Type::Ptr(Space::Local), &[]),
         })
+    }
+
+    /// Makes `input` the subroutine's next argument.
+    pub fn declare(&mut self, input: Input) {
+        self.state.input(&mut self.builder, input);
     }
 
     /// Appends an effect for the lanes that run the instruction.

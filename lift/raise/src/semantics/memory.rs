@@ -7,7 +7,6 @@ use smallvec::SmallVec;
 use super::operands::Destination;
 use super::{Machine, Result};
 use crate::generation::{Family, WINDOW_SIZE, Window};
-use crate::state::Input;
 
 /// Modifiers that say only how long to cache, or how much to fetch ahead.
 const CACHE_HINTS: &[Modifier] = &[
@@ -79,8 +78,12 @@ impl Machine<'_> {
 
     fn window_start(&mut self, window: Window) -> Result<Value> {
         match window {
-            Window::Local => self.input(Input::Stack),
-            _ => Ok(self.make(Op::Address(Symbol::Shared), Type::Ptr(Space::Shared), &[])),
+            Window::Local => self.local_start(),
+            _ => {
+                let reserved = self.program.generation.reserved_shared;
+                let start = self.make(Op::Address(Symbol::Shared), Type::Ptr(Space::Shared), &[]);
+                Ok(self.offset_imm(start, -i64::from(reserved)))
+            }
         }
     }
 
@@ -94,7 +97,7 @@ impl Machine<'_> {
     }
 
     /// The pointer for the generic `address`. The windows are constants of the port, mapped here to the real spaces.
-    fn generic(&mut self, address: Value) -> Result<Value> {
+    pub(super) fn generic(&mut self, address: Value) -> Result<Value> {
         let mut pointer = self.bitcast(address, Type::Ptr(Space::Generic));
         for &window in &self.program.windows {
             let (start, offset) = (self.window_start(window)?, self.and_imm(address, WINDOW_SIZE - 1));

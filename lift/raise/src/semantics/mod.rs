@@ -5,6 +5,7 @@
 
 mod add;
 mod bits;
+mod calls;
 mod compare;
 mod constant;
 mod control;
@@ -21,12 +22,14 @@ mod warp;
 use recubin_ir::{Type, Value};
 use recubin_sass::{Instruction, Opcode};
 
+pub use self::calls::Stack;
 pub use self::constant::Tables;
 pub use self::float::answer_division_checks;
 pub use self::machine::Machine;
 pub use self::multiply::{partial_product, signed_correction};
+use crate::Reason;
 use crate::generation::Family;
-use crate::{Reason, flow};
+use crate::transfer::transfer;
 
 type Result<T = ()> = std::result::Result<T, Reason>;
 
@@ -36,7 +39,7 @@ impl<'a> Machine<'a> {
         if !self.begin(index, instruction) {
             return Ok(None);
         }
-        let condition = match flow::transfer(self.program, instruction)? {
+        let condition = match transfer(self.program, instruction)? {
             Some(transfer) => Some(control::transfer(self, transfer)?),
             None => compute(self, instruction.opcode).map(|()| None)?,
         };
@@ -47,7 +50,7 @@ impl<'a> Machine<'a> {
     /// Where the indirect branch `instruction` goes.
     pub fn branch_address(&mut self, index: usize, instruction: &'a Instruction) -> Result<Value> {
         self.begin(index, instruction);
-        control::branch_address(self)
+        control::branch_address(self, instruction)
     }
 }
 
@@ -154,6 +157,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::YIELD => control::yield_lanes(m),
         O::NANOSLEEP => control::sleep(m),
         O::BPT => control::trap(m),
+        O::LEPC => control::return_address(m),
         O::NOP => control::nop(m),
         // These wait for results or for errors, which the target's own code does where it must.
         O::DEPBAR | O::ERRBAR => control::wait(m),

@@ -12,6 +12,12 @@ use crate::state::Var;
 #[derive(Clone, Copy)]
 pub struct Destination(Register);
 
+impl From<Register> for Destination {
+    fn from(register: Register) -> Self {
+        Self(register)
+    }
+}
+
 impl Destination {
     pub fn is_discarded(self) -> bool {
         self.0.is_zero()

@@ -6,9 +6,10 @@ use recubin_ir::{
 use recubin_sass::{Modifier, Opcode, OperandKind, SpecialRegister};
 
 use super::{Machine, Result, memory};
+use crate::Reason;
 use crate::generation::Family;
 use crate::state::Var;
-use crate::{Reason, flow};
+use crate::transfer::transfer;
 
 /// `S2R` and `CS2R`. From sm_70 on, the second fills a pair of registers unless it says `.32`.
 pub fn special_register(m: &mut Machine<'_>) -> Result {
@@ -101,8 +102,8 @@ pub fn barrier_result(m: &mut Machine<'_>) -> Result {
 pub fn synchronise(m: &mut Machine<'_>) -> Result {
     let lanes = m.word()?;
     let following = (m.index + 1..).map_while(|index| m.program.get(index).ok());
-    let mut straight = following
-        .take_while(|next| next.opcode != Opcode::WARPSYNC && matches!(flow::transfer(m.program, next), Ok(None)));
+    let mut straight =
+        following.take_while(|next| next.opcode != Opcode::WARPSYNC && matches!(transfer(m.program, next), Ok(None)));
     let collective = [Opcode::SHFL, Opcode::VOTE, Opcode::VOTEU, Opcode::MATCH, Opcode::REDUX, Opcode::BAR];
     let together = straight.any(|next| collective.contains(&next.opcode));
     m.require(!m.is_guarded())?;
