@@ -1,15 +1,18 @@
 //! The commands, one file each, and what they share: [`input`], [`output`], [`work`] and [`report`].
 
 mod argument;
+mod asm;
 mod disasm;
 mod info;
 mod input;
 mod launch;
+mod learn;
 mod lift;
 mod output;
 mod port;
 mod report;
 mod run;
+mod tables;
 mod verify;
 mod work;
 
@@ -19,6 +22,8 @@ use anyhow::Result;
 pub enum Command {
     Info(info::Args),
     Disasm(disasm::Args),
+    Asm(asm::Args),
+    Learn(learn::Args),
     Lift(lift::Args),
     Port(port::Args),
     Run(run::Args),
@@ -40,6 +45,8 @@ impl Command {
         match self {
             Self::Info(args) => info::run(&args),
             Self::Disasm(args) => disasm::run(&args),
+            Self::Asm(args) => asm::run(&args),
+            Self::Learn(args) => learn::run(&args),
             Self::Lift(args) => lift::run(&args),
             Self::Port(args) => port::run(&args),
             Self::Run(args) => run::run(&args),

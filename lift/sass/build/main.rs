@@ -48,5 +48,5 @@ fn to_rust(table: &Table) -> String {
         ("entries", &table.entries),
     ];
     let fields = slices.map(|(name, slice)| format!("{name}: Cow::Borrowed(&{slice:?})"));
-    format!("Table {{ layout: Layout::{:?},\n{} }}", table.layout, fields.join(",\n"))
+    format!("Table {{ layout: Layout::{:?}, extends: None,\n{} }}", table.layout, fields.join(",\n"))
 }

@@ -7,6 +7,8 @@ use crate::Control;
 /// The first bit of the scheduling fields in a word.
 const CONTROL: u32 = 105;
 const NO_BARRIER: u8 = 7;
+/// Marks a Kepler instruction in a group without a control word.
+const UNSCHEDULED: u128 = 0x100 << CONTROL;
 
 /// A control word, which holds the scheduling fields of the 64-bit instructions after it.
 struct Group {
@@ -17,6 +19,14 @@ struct Group {
     width: usize,
     /// The bits of the control word that belong to no instruction.
     marker: u64,
+}
+
+impl Group {
+    /// The bits of the control word that belong to instructions.
+    #[inline]
+    fn slots(&self) -> u64 {
+        ((1 << (self.width * (self.size / 8 - 1))) - 1) << self.first
+    }
 }
 
 #[inline]
@@ -47,49 +57,89 @@ pub fn padding(layout: Layout) -> u128 {
     }
 }
 
-/// Whether a control word, not an instruction, is at `address`.
-#[inline]
-pub fn is_control_word(layout: Layout, address: usize) -> bool {
-    group(layout).is_some_and(|group| address & (group.size - 1) == 0)
+/// Scheduling fields that are legal with every instruction: one cycle, no yield and no scoreboards.
+pub fn plain_schedule(layout: Layout) -> u128 {
+    (if layout == Layout::Kepler { 0x20 } else { 0x7f1 }) << CONTROL
 }
 
-/// The address and word of each instruction. An instruction that is cut short, or whose control word is not one, reads
-/// as all ones, which is never legal.
+/// The control word of the group that `address` is in. Kepler lets a group do without one.
+#[inline]
+fn control_word(group: &Group, code: &[u8], address: usize) -> Option<u64> {
+    let word = u64::from_le_bytes(*code[address & !(group.size - 1)..].first_chunk()?);
+    (group.marker == 0 || word & !group.slots() == group.marker).then_some(word)
+}
+
+/// Whether a control word, not an instruction, is at `address`.
+#[inline]
+pub fn is_control_word(layout: Layout, code: &[u8], address: usize) -> bool {
+    group(layout).is_some_and(|group| address & (group.size - 1) == 0 && control_word(&group, code, address).is_some())
+}
+
+/// The address and word of each instruction. One that is cut short, or whose control word has a stray bit, reads as all
+/// ones, which is never legal.
 pub fn words(layout: Layout, code: &[u8]) -> impl Iterator<Item = (u32, u128)> {
     let addresses = (0..code.len()).step_by(instruction_size(layout));
-    let addresses = addresses.filter(move |&address| !is_control_word(layout, address));
+    let addresses = addresses.filter(move |&address| !is_control_word(layout, code, address));
     addresses.map(move |address| (address as u32, word_at(layout, code, address).unwrap_or(u128::MAX)))
 }
 
 #[inline]
 fn word_at(layout: Layout, code: &[u8], address: usize) -> Option<u128> {
-    let Some(Group { size, first, width, marker }) = group(layout) else {
-        return Some(u128::from_le_bytes(*code[address..].first_chunk()?));
-    };
-    let half = |at: usize| Some(u64::from_le_bytes(*code[at..].first_chunk()?));
-    let control = half(address & !(size - 1))?;
-    let slots = ((1 << (width * (size / 8 - 1))) - 1) << first;
-    let fields = control >> (first + width * ((address & (size - 1)) / 8 - 1)) & ((1 << width) - 1);
-    (control & !slots == marker).then_some(u128::from(half(address)?) | u128::from(fields) << CONTROL)
+    let Some(group) = group(layout) else { return Some(u128::from_le_bytes(*code[address..].first_chunk()?)) };
+    let word = u128::from(u64::from_le_bytes(*code[address..].first_chunk()?));
+    let Some(control) = control_word(&group, code, address) else { return Some(word | UNSCHEDULED) };
+    let slot = (address & (group.size - 1)) / 8 - 1;
+    let fields = control >> (group.first + group.width * slot) & ((1 << group.width) - 1);
+    (control & !group.slots() == group.marker).then_some(word | u128::from(fields) << CONTROL)
 }
 
-/// The address of the instruction with this index.
-pub fn address_of(layout: Layout, index: usize) -> usize {
-    let length = group_length(layout);
-    group(layout).map_or(index * 16, |group| index / length * group.size + (index % length + 1) * 8)
+/// The address of each word, as [`pack`] lays them out. Only their scheduling fields matter.
+pub fn addresses(layout: Layout, words: &[u128]) -> Vec<u32> {
+    let (size, mut next) = (instruction_size(layout), 0);
+    let address = |index: usize| {
+        let bare = || layout == Layout::Kepler && words[index..].iter().take(8).all(|word| word & UNSCHEDULED != 0);
+        next += size + if group(layout).is_some_and(|group| next % group.size == 0 && !bare()) { 8 } else { 0 };
+        (next - size) as u32
+    };
+    (0..words.len()).map(address).collect()
 }
 
 /// Lays words out as a code section: the reverse of [`words`]. A last group may be left short.
 pub fn pack(layout: Layout, words: &[u128]) -> Vec<u8> {
-    let Some(Group { first, width, marker, .. }) = group(layout) else {
+    let Some(Group { size, first, width, marker }) = group(layout) else {
         return words.iter().flat_map(|word| word.to_le_bytes()).collect();
     };
-    let groups = words.chunks(group_length(layout)).flat_map(|group| {
-        let fields = group.iter().map(|word| (word >> CONTROL) as u64 & ((1 << width) - 1));
-        let control = fields.rev().fold(0, |control, fields| control << width | fields) << first | marker;
-        std::iter::once(control).chain(group.iter().map(|&word| word as u64))
-    });
-    groups.flat_map(u64::to_le_bytes).collect()
+    let (mut halves, mut control) = (Vec::new(), None);
+    for (&word, address) in words.iter().zip(addresses(layout, words)) {
+        let slot = address as usize % size / 8;
+        if address as usize / 8 > halves.len() {
+            control = Some(halves.len());
+            halves.push(marker);
+        } else if slot == 0 {
+            control = None;
+        }
+        if let Some(control) = control {
+            halves[control] |= ((word >> CONTROL) as u64 & ((1 << width) - 1)) << (first + width * (slot - 1));
+        }
+        halves.push(word as u64);
+    }
+    halves.into_iter().flat_map(u64::to_le_bytes).collect()
+}
+
+/// The bits that stand for scheduling fields: the reverse of [`control`].
+pub(crate) fn control_bits(layout: Layout, control: Control) -> u128 {
+    if layout == Layout::Kepler {
+        return control.dispatch.map_or(UNSCHEDULED, |byte| u128::from(byte) << CONTROL);
+    }
+    let barrier = |barrier: Option<u8>| barrier.unwrap_or(NO_BARRIER) & 7;
+    let fields = [
+        (control.stall & 15, 0),
+        (u8::from(!control.yields), 4),
+        (barrier(control.write_barrier), 5),
+        (barrier(control.read_barrier), 8),
+        (control.wait & 63, 11),
+    ];
+    fields.into_iter().fold(0, |bits, (value, at)| bits | u128::from(value) << (CONTROL + at))
 }
 
 /// The scheduling fields, or `None` for a combination that nvdisasm calls illegal.
@@ -97,7 +147,8 @@ pub fn pack(layout: Layout, words: &[u128]) -> Vec<u8> {
 pub(crate) fn control(layout: Layout, word: u128) -> Option<Control> {
     let bits = SCHEDULE.get(word);
     if layout == Layout::Kepler {
-        return Some(Control { dispatch: Some(u8::try_from(bits).ok()?), ..Control::default() });
+        let known = bits <= SCHEDULE.get(UNSCHEDULED);
+        return known.then(|| Control { dispatch: u8::try_from(bits).ok(), ..Control::default() });
     }
     let barrier = |at: u32| Some((bits >> at) as u8 & 7).filter(|&barrier| barrier != NO_BARRIER);
     let control = Control {

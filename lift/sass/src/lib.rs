@@ -1,4 +1,4 @@
-//! NVIDIA machine code (SASS): encoding tables, and the decoder and printer that they drive.
+//! NVIDIA machine code (SASS): encoding tables, and the decoder, printer and assembler that they drive.
 //!
 //! An [`Instruction`] mirrors the text that NVIDIA's disassembler prints: the same modifiers and operands in the same
 //! order, with the same aliases and elisions.
@@ -14,12 +14,15 @@
 //! ```
 
 mod decode;
+mod encode;
+pub mod flow;
 pub mod layout;
 pub mod listing;
 mod model;
 mod text;
 
 pub use decode::{Decoder, UnknownWord, UnsupportedArchitecture};
+pub use encode::{EncodeError, Encoder};
 pub use model::*;
 pub use recubin_sass_table::{self as table, TableError};
 pub use text::ParseError;

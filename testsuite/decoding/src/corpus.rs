@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use recubin_binary::{Container, Cubin};
-use recubin_sass::listing::{Plain, UNKNOWN};
-use recubin_sass::{Decoder, layout};
+use recubin_sass::listing::{self, Plain, Source, UNKNOWN};
+use recubin_sass::{Decoder, Encoder, layout};
 use recubin_sass_learn::{Comparison, Verdict, same_text};
 
 use crate::tally::Tally;
@@ -109,4 +109,28 @@ fn compare_cubin(bytes: &[u8], sm: u32, decoder: &Decoder) -> Result<Tally> {
     }
     ensure!(theirs.next().is_none(), "cuobjdump lists more instructions");
     Ok(tally)
+}
+
+pub fn round_trip(args: &Args, options: &Options) -> Result<bool> {
+    let row = |label: &str, cells: [&dyn std::fmt::Display; 5]| {
+        println!("{label:24}{}", cells.map(|cell| format!("{cell:>14}")).concat())
+    };
+    let print = |label: &str, [a, b, c, d, e]: [usize; 5]| row(label, [&a, &b, &c, &d, &e]);
+    let sum = |a: [usize; 5], b: [usize; 5]| std::array::from_fn(|column| a[column] + b[column]);
+    row("library", [&"same cubins", &"different", &"instructions", &"with flip=", &"as .word"]);
+    let mut total = [0; 5];
+    args.visit(options, assemble_again, |label, counts| {
+        let counts = counts.into_iter().fold([0; 5], sum);
+        print(label, counts);
+        total = sum(total, counts);
+    })?;
+    print("all", total);
+    Ok(total[1] == 0)
+}
+
+fn assemble_again(bytes: &[u8], _: u32, decoder: &Decoder) -> Result<[usize; 5]> {
+    let encoder = Encoder::new(decoder);
+    let (text, unknown) = listing::editable(&encoder, &Cubin::parse(bytes)?);
+    let same = listing::assemble(&encoder, &Source::parse(&text)?, bytes)? == bytes;
+    Ok([same.into(), (!same).into(), text.matches("\n    /*").count(), text.matches(" flip=").count(), unknown])
 }

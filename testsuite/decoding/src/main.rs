@@ -26,6 +26,8 @@ struct Cli {
 enum Command {
     /// Compare the listings of libraries with those of `cuobjdump -sass`
     Corpus(corpus::Args),
+    /// Assemble the editable listings of libraries, and compare the cubins with the originals
+    RoundTrip(corpus::Args),
     /// Compare seeded words, on and next to every encoding in the tables, with nvdisasm
     Mutated(words::Mutated),
     /// Show what nvdisasm makes of words, and of each with one bit flipped
@@ -63,6 +65,7 @@ fn main() -> ExitCode {
     let Cli { command, options } = Cli::parse();
     let passed = match command {
         Command::Corpus(args) => corpus::compare(&args, &options),
+        Command::RoundTrip(args) => corpus::round_trip(&args, &options),
         Command::Mutated(args) => words::mutated(&args, &options),
         Command::Probe(args) => words::probe(&args, &options),
     };

@@ -1,9 +1,8 @@
 //! Gives nvdisasm words that no compiler wrote.
 
 use anyhow::Result;
-use recubin_sass::table::Layout;
 use recubin_sass::{Decoder, Opcode};
-use recubin_sass_learn::{Mutator, Nvdisasm, Verdict, compare};
+use recubin_sass_learn::{Mutator, Nvdisasm, Verdict, compare, instruction_bits};
 
 use crate::tally::Tally;
 use crate::{Options, reference};
@@ -69,10 +68,9 @@ pub fn mutated(args: &Mutated, options: &Options) -> Result<bool> {
 
 pub fn probe(args: &Probe, options: &Options) -> Result<bool> {
     for (sm, decoder) in options.decoders()? {
-        let width = if decoder.table().layout == Layout::Volta { 105 } else { 64 };
         let variants = |word: u128| -> Vec<(String, u128)> {
             let Some(field) = args.field else {
-                let flips = (0..width).chain(122..126).map(|bit| (format!("^{bit}"), word ^ 1 << bit));
+                let flips = instruction_bits(decoder.table().layout).map(|bit| (format!("^{bit}"), word ^ 1 << bit));
                 return [(format!("{word:#x}"), word)].into_iter().chain(flips).collect();
             };
             let values =

@@ -17,11 +17,11 @@ const CBANK_PARAM_SIZE: u8 = 0x19;
 const MAXREG_COUNT: u8 = 0x1b;
 const CRS_STACK_SIZE: u8 = 0x1e;
 const MAX_STACK_SIZE: u8 = 0x23;
-const COOP_GROUP_INSTR_OFFSETS: u8 = 0x28;
-const COOP_GROUP_MASK_REGIDS: u8 = 0x29;
-const REGCOUNT: u8 = 0x2f;
+pub(super) const COOP_GROUP_INSTR_OFFSETS: u8 = 0x28;
+pub(super) const COOP_GROUP_MASK_REGIDS: u8 = 0x29;
+pub(super) const REGCOUNT: u8 = 0x2f;
 const INT_WARP_WIDE_INSTR_OFFSETS: u8 = 0x31;
-const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
+pub(super) const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
 const KPARAM_INFO_V2: u8 = 0x45;
 const NUM_BARRIERS: u8 = 0x4c;
 
@@ -96,8 +96,10 @@ impl fmt::Display for Attribute {
 /// An [`Attribute`] still in the file.
 #[derive(Clone, Copy)]
 pub(super) struct Record<'a> {
-    number: u8,
-    value: Bytes<'a>,
+    pub number: u8,
+    pub value: Bytes<'a>,
+    /// With its head and padding.
+    pub whole: &'a [u8],
 }
 
 /// Splits a section into records: a format byte, the number, and two bytes that are the value or its size.
@@ -111,8 +113,10 @@ pub(super) fn records(section: &[u8]) -> Result<Vec<Record<'_>>> {
             4 => (4, section.u16(at + 2)?.into()),
             format => return Err(Error::Corrupt(format!("a kernel attribute has the unknown format {format}"))),
         };
-        records.push(Record { number: section.u8(at + 1)?, value: section.part(at + start, size, WHAT)? });
-        at += (start + size).next_multiple_of(4);
+        let (value, end) = (section.part(at + start, size, WHAT)?, at + (start + size).next_multiple_of(4));
+        let whole = &section.data[at as usize..end.min(section.len()) as usize];
+        records.push(Record { number: section.u8(at + 1)?, value, whole });
+        at = end;
     }
     Ok(records)
 }
@@ -200,12 +204,15 @@ pub(super) fn describe(kernel: &mut Kernel, records: &[Record<'_>]) -> Result<()
         cooperative.into_iter().map(|offset| CooperativeInstruction { offset, mask: masks.next() }).collect();
 
     parameters.sort_by_key(|&(ordinal, _)| ordinal);
-    let mut end = 0;
     for (index, (ordinal, parameter)) in parameters.into_iter().enumerate() {
-        if usize::from(ordinal) != index || parameter.offset < end {
+        let previous = kernel.parameters.last_mut();
+        if usize::from(ordinal) != index
+            || previous.as_ref().is_some_and(|last| parameter.offset < last.offset + last.size.min(1))
+        {
             return Err(Error::Corrupt(format!("the parameters of {:?} have gaps or overlap", kernel.name)));
         }
-        end = parameter.offset + parameter.size;
+        // The hand-written kernels of cuBLAS 9.2 give their 2-byte parameters 4 bytes.
+        previous.into_iter().for_each(|last| last.size = last.size.min(parameter.offset - last.offset));
         kernel.parameters.push(parameter);
     }
     Ok(())

@@ -3,10 +3,12 @@
 mod attribute;
 mod read;
 mod relocation;
+mod write;
 
 pub use attribute::Attribute;
 pub(crate) use read::arch_of;
 pub use relocation::{Relocation, RelocationKind, Target};
+pub use write::{CodeEdit, replace_code};
 
 use crate::{Arch, Result};
 

@@ -1,13 +1,20 @@
 //! Seeded words near the encodings of a table, and how the decoder's text for them compares with nvdisasm's.
 
+use recubin_sass::layout::plain_schedule;
 use recubin_sass::table::{Form, Layout, SCHEDULE};
 use recubin_sass::{Decoder, Opcode};
 
-use crate::{Nvdisasm, NvdisasmError, same_text};
+use crate::{Nvdisasm, NvdisasmError, Reading, same_text};
 
-/// No stall beyond one cycle, no yield and no scoreboards: legal with every instruction.
-pub(crate) const PLAIN_SCHEDULE: u128 = 0x7f1 << 105;
-const REUSE: std::ops::Range<u32> = 122..126;
+/// The bits of a word that are not scheduling fields: the instruction's own, then the reuse flags.
+pub fn instruction_bits(layout: Layout) -> impl Iterator<Item = u32> {
+    let (width, reuse) = match layout {
+        Layout::Kepler => (64, 0),
+        Layout::Maxwell => (64, 4),
+        Layout::Volta => (105, 4),
+    };
+    (0..width).chain(122..122 + reuse)
+}
 
 /// Draws words that exercise every form of a table, and the words next to them.
 pub struct Mutator<'a> {
@@ -26,36 +33,39 @@ impl<'a> Mutator<'a> {
         Self { opcodes, layout: decoder.table().layout, random: fastrand::Rng::with_seed(seed) }
     }
 
-    /// A word of a random form with random fields. Aliases and elisions hang on zeros, ones and powers of two, so
-    /// those are drawn often.
+    /// A word of a random form with random fields.
     pub fn word(&mut self) -> u128 {
-        let Some(form) = self.random.choice(&self.opcodes).and_then(|forms| self.random.choice(forms)) else {
-            return PLAIN_SCHEDULE;
-        };
-        let (mut fields, mut at) = (self.random.u128(..), 0);
-        while at < 128 {
-            let width = [4, 8, 8, 16, 32, 40][self.random.usize(..6)];
-            let run = ((1u128 << width) - 1) << at;
-            match self.random.u8(..8) {
-                0 | 1 => fields &= !run,
-                2 => fields |= run,
-                3 => fields = fields & !run | (1 << self.random.u32(..width)) << at,
-                _ => {}
-            }
-            at += width;
-        }
-        let schedule = if self.random.u8(..16) == 0 { fields & SCHEDULE.mask() } else { PLAIN_SCHEDULE };
-        form.value | fields & !form.mask & !SCHEDULE.mask() | schedule
+        let form = self.random.choice(&self.opcodes).and_then(|forms| self.random.choice(forms));
+        form.map_or(plain_schedule(self.layout), |form| {
+            random_word(form.mask, form.value, self.layout, &mut self.random)
+        })
     }
 
     /// `word` with one to three bits flipped.
     pub fn mutated(&mut self, word: u128) -> u128 {
-        let width = if self.layout == Layout::Volta { 105 } else { 64 };
-        (0..[1, 1, 2, 3][self.random.usize(..4)]).fold(word, |word, _| {
-            let bit = self.random.u32(..width + REUSE.len() as u32);
-            word ^ 1 << if bit < width { bit } else { bit - width + REUSE.start }
-        })
+        let bits: Vec<_> = instruction_bits(self.layout).collect();
+        (0..[1, 1, 2, 3][self.random.usize(..4)])
+            .fold(word, |word, _| word ^ 1 << bits[self.random.usize(..bits.len())])
     }
+}
+
+/// Fills the bits outside `mask`. Aliases and elisions hang on zeros, ones and powers of two, so those are drawn often.
+pub(crate) fn random_word(mask: u128, value: u128, layout: Layout, random: &mut fastrand::Rng) -> u128 {
+    let (mut fields, mut at) = (random.u128(..), 0);
+    while at < 128 {
+        let width = [4, 8, 8, 16, 32, 40][random.usize(..6)];
+        let run = ((1u128 << width) - 1) << at;
+        match random.u8(..8) {
+            0 | 1 => fields &= !run,
+            2 => fields |= run,
+            3 => fields = fields & !run | (1 << random.u32(..width)) << at,
+            _ => {}
+        }
+        at += width;
+    }
+    let usable = if layout == Layout::Kepler { 0xff << 105 } else { u128::MAX };
+    let schedule = if random.u8(..16) == 0 { fields & SCHEDULE.mask() & usable } else { plain_schedule(layout) };
+    value | fields & !mask & !SCHEDULE.mask() | schedule
 }
 
 /// How the decoder did on one word.
@@ -83,15 +93,21 @@ pub struct Comparison {
 /// Gives `words` to the decoder and to nvdisasm.
 pub fn compare(decoder: &Decoder, nvdisasm: &Nvdisasm, words: &[u128]) -> Result<Vec<Comparison>, NvdisasmError> {
     let comparisons = words.iter().zip(nvdisasm.read(words)?).map(|(&word, reading)| {
-        let address = reading.as_ref().map_or(0, |reading| reading.address);
-        let ours = decoder.decode_word(address, word).ok().map(|instruction| instruction.to_string());
-        let verdict = match (&ours, &reading) {
-            (Some(ours), Some(theirs)) if same_text(ours, &theirs.text) => Verdict::Exact,
-            (Some(_), _) => Verdict::Wrong,
-            (None, Some(theirs)) if theirs.is_valid() => Verdict::Refused,
-            (None, _) => Verdict::Illegal,
-        };
+        let (verdict, ours) = judge(decoder, word, reading.as_ref());
         Comparison { word, verdict, ours, theirs: reading.map(|reading| reading.text) }
     });
     Ok(comparisons.collect())
+}
+
+/// The verdict on a word, and the decoder's text for it.
+pub(crate) fn judge(decoder: &Decoder, word: u128, theirs: Option<&Reading>) -> (Verdict, Option<String>) {
+    let address = theirs.map_or(0, |reading| reading.address);
+    let ours = decoder.decode_word(address, word).ok().map(|instruction| instruction.to_string());
+    let verdict = match (&ours, theirs) {
+        (Some(ours), Some(theirs)) if same_text(ours, &theirs.text) => Verdict::Exact,
+        (Some(_), _) => Verdict::Wrong,
+        (None, Some(theirs)) if theirs.is_valid() => Verdict::Refused,
+        (None, _) => Verdict::Illegal,
+    };
+    (verdict, ours)
 }

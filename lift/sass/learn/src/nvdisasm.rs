@@ -10,6 +10,8 @@ use recubin_sass::table::Layout;
 
 /// Words in one run, which bounds nvdisasm's memory.
 const BATCH: usize = 120_000;
+/// The address of the first word, high enough for backward branches to have a target.
+const BASE: u32 = 0x100_0000;
 
 /// nvdisasm could not be run, or failed for another reason than an illegal word.
 #[derive(Debug, thiserror::Error)]
@@ -47,10 +49,18 @@ impl Nvdisasm {
     /// What each word reads as, or `None` where it is illegal.
     pub fn read(&self, words: &[u128]) -> Result<Vec<Option<Reading>>, NvdisasmError> {
         let mut readings = vec![None; words.len()];
+        // Kepler's control words are among the encodings, and in the place of an instruction they stop nvdisasm.
+        let is_control = |word: u128| self.layout == Layout::Kepler && word & 3 == 0 && word as u64 >> 59 == 1;
         for (words, readings) in words.chunks(BATCH).zip(readings.chunks_mut(BATCH)) {
-            self.read_batch(words, (0..words.len()).collect(), readings)?;
+            self.read_batch(words, (0..words.len()).filter(|&index| !is_control(words[index])).collect(), readings)?;
         }
         Ok(readings)
+    }
+
+    /// Reads the words of many questions in one run.
+    pub(crate) fn answer(&self, questions: &[Vec<u128>]) -> Result<Vec<Vec<Option<Reading>>>, NvdisasmError> {
+        let mut readings = self.read(&questions.concat())?.into_iter();
+        Ok(questions.iter().map(|words| readings.by_ref().take(words.len()).collect()).collect())
     }
 
     /// One illegal word makes nvdisasm print only the addresses of illegal words, so those go and it runs again.
@@ -60,9 +70,10 @@ impl Nvdisasm {
         mut pending: Vec<usize>,
         readings: &mut [Option<Reading>],
     ) -> Result<(), NvdisasmError> {
-        let address = |position| layout::address_of(self.layout, position) as u32;
         while !pending.is_empty() {
-            let output = self.run(pending.iter().map(|&index| words[index]).collect());
+            let words_left: Vec<_> = pending.iter().map(|&index| words[index]).collect();
+            let addresses = layout::addresses(self.layout, &words_left);
+            let (address, output) = (|position: usize| BASE + addresses[position], self.run(words_left));
             let output = output.map_err(|source| NvdisasmError::Io { path: self.path.clone(), source })?;
             if output.status.success() {
                 let listing = String::from_utf8_lossy(&output.stdout);
@@ -74,12 +85,14 @@ impl Nvdisasm {
                 break;
             }
             let errors = String::from_utf8_lossy(&output.stderr);
-            let addresses = errors.lines().filter_map(|line| line.rsplit_once("at address 0x"));
+            let places = errors.lines().filter_map(|line| line.rsplit_once("at address 0x"));
             let illegal: HashSet<u32> =
-                addresses.filter_map(|(_, hex)| u32::from_str_radix(hex.trim(), 16).ok()).collect();
+                places.filter_map(|(_, hex)| u32::from_str_radix(hex.trim(), 16).ok()).collect();
             let (before, mut positions) = (pending.len(), 0..);
             pending.retain(|_| positions.next().is_some_and(|position| !illegal.contains(&address(position))));
-            if pending.len() == before && errors.contains("Illegal instruction") {
+            if pending.len() == before
+                && ["Illegal instruction", "Unaligned instruction"].iter().any(|text| errors.contains(text))
+            {
                 // A few words are rejected without their address, and only bisection finds them.
                 for half in pending.chunks(before.div_ceil(2)).filter(|_| before > 1) {
                     self.read_batch(words, half.to_vec(), readings)?;
@@ -99,7 +112,15 @@ impl Nvdisasm {
         file.write_all(&layout::pack(self.layout, &words))?;
         // The suffix unlocks the instructions that only this very architecture has.
         let architecture = format!("SM{}{}", self.sm, if self.sm >= 90 { "a" } else { "" });
-        let options = ["--no-dataflow", "--no-vliw", "--print-raw", "--binary", &architecture];
+        let options = [
+            "--no-dataflow",
+            "--no-vliw",
+            "--print-raw",
+            "--base-address",
+            &BASE.to_string(),
+            "--binary",
+            &architecture,
+        ];
         Command::new(&self.path).args(options).arg(file.path()).output()
     }
 }

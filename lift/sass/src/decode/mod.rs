@@ -29,6 +29,8 @@ pub struct Decoder {
     pub(crate) table: Cow<'static, Table>,
     /// The architecture's bit in [`Form::architectures`].
     pub(crate) architecture: u32,
+    /// The decoder of the table that this one extends.
+    pub(crate) base: Option<Box<Decoder>>,
 }
 
 impl Decoder {
@@ -39,16 +41,22 @@ impl Decoder {
     /// Compiles a table from its files, each given as a name and a text.
     pub fn with_table(sm: u32, files: &[(&str, &str)]) -> Result<Self, TableError> {
         let table = recubin_sass_table::compile(files, &mut crate::intern)?;
-        Self::of(Cow::Owned(table), sm).ok_or_else(|| TableError {
-            file: files.first().map_or("table", |file| file.0).into(),
-            line: 1,
-            message: format!("the table does not cover sm_{sm}"),
-        })
+        let error =
+            |message| TableError { file: files.first().map_or("table", |file| file.0).into(), line: 1, message };
+        let base = table.extends.map(|extended| {
+            let base = Self::new(extended).ok().filter(|base| base.table.layout == table.layout);
+            base.map(Box::new)
+                .ok_or_else(|| error(format!("there is no table of this layout for sm_{extended} to extend")))
+        });
+        let base = base.transpose()?;
+        let decoder =
+            Self::of(Cow::Owned(table), sm).ok_or_else(|| error(format!("the table does not cover sm_{sm}")))?;
+        Ok(Self { base, ..decoder })
     }
 
     fn of(table: Cow<'static, Table>, sm: u32) -> Option<Self> {
         let architecture = 1 << table.architectures.iter().position(|&covered| covered == sm)?;
-        Some(Self { table, architecture })
+        Some(Self { table, architecture, base: None })
     }
 
     /// The architectures that the tables that ship cover.
@@ -83,10 +91,27 @@ impl Decoder {
         self.decode_into(address, bits, &mut instruction).map(|()| instruction).ok_or(UnknownWord { address, bits })
     }
 
+    /// The index in [`Table::forms`] of the form that reads a word.
+    pub fn form_index(&self, address: u32, word: u128) -> Option<usize> {
+        let mut instruction = Instruction::new(Opcode::NOP);
+        self.matches(word).find(|&index| self.read(&self.table.forms[index], address, word, &mut instruction).is_some())
+    }
+
     /// Decodes over an earlier instruction, which saves moving one.
+    #[inline]
     pub(crate) fn decode_into(&self, address: u32, word: u128, out: &mut Instruction) -> Option<()> {
+        for form in self.matches(word).map(|index| &self.table.forms[index]) {
+            form.opcode?;
+            if self.read(form, address, word, out).is_some() {
+                return Some(());
+            }
+        }
+        self.base.as_ref()?.decode_into(address, word, out)
+    }
+
+    /// Fails if a field has a value without a name.
+    fn read(&self, form: &Form, address: u32, word: u128, out: &mut Instruction) -> Option<()> {
         let table = &*self.table;
-        let form = self.form(word)?;
         out.address = address;
         out.opcode = Opcode(form.opcode?);
         out.control = layout::control(table.layout, word)?;
@@ -107,12 +132,14 @@ impl Decoder {
         Some(())
     }
 
+    /// The forms whose fixed bits a word has, in the order in which they are tried.
     #[inline]
-    pub(crate) fn form(&self, word: u128) -> Option<&Form> {
+    fn matches(&self, word: u128) -> impl Iterator<Item = usize> {
         let table = &*self.table;
         let key = table.layout.key().get(word) as usize;
         let candidates = &table.candidates[table.index[key] as usize..table.index[key + 1] as usize];
-        candidates.iter().map(|&index| &table.forms[usize::from(index)]).find(|form| {
+        candidates.iter().map(|&index| usize::from(index)).filter(move |&index| {
+            let form = &table.forms[index];
             word & form.mask == form.value
                 && form.architectures & self.architecture != 0
                 && (form.one_hot == Field::EMPTY || form.one_hot.get(word).count_ones() == 1)

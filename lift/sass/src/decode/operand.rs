@@ -34,6 +34,11 @@ pub(super) fn decode(table: &Table, rule: &OperandRule, word: u128, next: i64) -
             let (index, offset) = indexed(index, offset, word);
             OperandKind::BoundConstant { handle: register(handle, word), index, offset }
         }
+        Source::Handle { space, register: rule, offset } => OperandKind::Handle {
+            space: Modifier(space),
+            register: register(rule, word),
+            offset: offset.get(word) as i32,
+        },
         Source::Memory(ref rule) => OperandKind::Memory(address(rule, word)),
     };
     for &choice in rule.suffixes.iter().take_while(|&&choice| choice != Choice::NOTHING) {

@@ -47,7 +47,7 @@ impl Function {
                 instruction.guard.print(&mut text);
                 opcode = text.len();
                 instruction.print_unguarded(&mut text);
-                text.push_str(if is_scheduled(instruction.control) { " ;" } else { ";" });
+                text.push_str(if is_scheduled(&instruction, decoder.table.layout) { " ;" } else { ";" });
             } else {
                 text.extend([UNKNOWN, " ;"]);
                 unknown += 1;
@@ -59,8 +59,8 @@ impl Function {
 }
 
 /// nvdisasm leaves a space where it would have printed scheduling fields that are not the defaults.
-fn is_scheduled(control: Control) -> bool {
-    control.dispatch.is_none() && control != Control { yields: true, ..Control::default() }
+fn is_scheduled(instruction: &Instruction, layout: Layout) -> bool {
+    layout != Layout::Kepler && instruction.control != Control { yields: true, ..Control::default() }
 }
 
 impl Plain {
@@ -94,7 +94,8 @@ impl Plain {
             let size = layout::instruction_size(self.layout);
             for (address, bytes) in (0..).step_by(8).zip(code.bytes.chunks(8)) {
                 let line = buffer.len();
-                let starts_instruction = address & (size - 1) == 0 && !layout::is_control_word(self.layout, address);
+                let starts_instruction =
+                    address & (size - 1) == 0 && !layout::is_control_word(self.layout, &code.bytes, address);
                 if let Some(&(guard, rest)) = starts_instruction.then(|| lengths.next()).flatten() {
                     let digits = (usize::BITS - address.leading_zeros()).div_ceil(4).max(4) as usize;
                     buffer.extend_from_slice(b"        /*");

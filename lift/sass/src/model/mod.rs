@@ -5,8 +5,8 @@ mod names;
 mod operand;
 
 pub use float::Float;
-pub(crate) use names::intern;
 pub use names::{Modifier, Opcode, SpecialRegister};
+pub(crate) use names::{find, intern};
 pub use operand::{Address, Operand, OperandKind, Predicate, Register, Suffixes};
 pub use recubin_sass_table::{AddressWidth, FloatFormat};
 use smallvec::SmallVec;

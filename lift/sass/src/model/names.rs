@@ -65,7 +65,7 @@ static VOCABULARIES: LazyLock<RwLock<[Vocabulary; 3]>> = LazyLock::new(|| {
     }))
 });
 
-fn find(kind: NameKind, name: &str) -> Option<u16> {
+pub(crate) fn find(kind: NameKind, name: &str) -> Option<u16> {
     let known = &VOCABULARIES.read().unwrap_or_else(PoisonError::into_inner)[kind as usize].by_upper_case;
     known.get(name).or_else(|| known.get(&name.to_ascii_uppercase())).copied()
 }

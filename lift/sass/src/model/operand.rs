@@ -85,6 +85,12 @@ pub enum OperandKind {
         offset: i32,
     },
     Memory(Address),
+    /// `gdesc[UR4]`, `tmem[UR6+0x10]`: a descriptor or a place outside ordinary memory, held in a register.
+    Handle {
+        space: Modifier,
+        register: Register,
+        offset: i32,
+    },
     /// `{2,0}`: the scoreboards that `DEPBAR` waits for, one bit each.
     Scoreboards(u8),
     /// A bare name: `PR`, `CC`, `SB0`, `2D`.

@@ -2,11 +2,13 @@
 
 use std::str::FromStr;
 
+use recubin_sass_table::NameKind;
+
 use super::number::parse_float;
 use super::{NUMBER_FLAGS, joins_register_and_offset};
 use crate::{
     Address, AddressWidth, Guard, Instruction, Modifier, Opcode, Operand, OperandKind, Predicate, Register,
-    SpecialRegister,
+    SpecialRegister, find, intern,
 };
 
 /// Text that is not an instruction.
@@ -24,12 +26,22 @@ impl FromStr for Instruction {
     /// Reads `@!P0 IADD3 R0, -R1, 0x4, RZ`, with or without a final `;`. The syntax is checked, but not whether any
     /// GPU has such an instruction.
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        Parser { text: &text.to_ascii_uppercase(), at: 0, old_syntax: false }.instruction()
+        Parser::parse(text, false)
+    }
+}
+
+impl Instruction {
+    /// Like `parse`, but names that no table has are added to the vocabulary, as they are spelt.
+    pub fn parse_with_new_names(text: &str) -> Result<Self, ParseError> {
+        Parser::parse(text, true)
     }
 }
 
 struct Parser<'a> {
+    /// In upper case.
     text: &'a str,
+    /// As it was spelt, if new names are welcome.
+    spelling: Option<&'a str>,
     at: usize,
     old_syntax: bool,
 }
@@ -37,15 +49,32 @@ struct Parser<'a> {
 type Parsed<T> = Result<T, ParseError>;
 
 impl<'a> Parser<'a> {
+    fn parse(text: &str, new_names: bool) -> Parsed<Instruction> {
+        let spelling = new_names.then_some(text);
+        Parser { text: &text.to_ascii_uppercase(), spelling, at: 0, old_syntax: false }.instruction()
+    }
+
+    /// The number of the name that comes next.
+    fn name(&mut self, kind: NameKind, expected: &'static str) -> Parsed<u16> {
+        self.rest();
+        let spelling = self.spelling.map(|text| &text[self.at..]);
+        self.run_as(
+            |c| is_word(c) || c == '.' && kind == NameKind::SpecialRegister,
+            expected,
+            |name| find(kind, name).or_else(|| Some(intern(kind, &spelling?[..name.len()]))),
+        )
+    }
+
     fn instruction(&mut self) -> Parsed<Instruction> {
         let mut guard = Guard::ALWAYS;
         if self.eat("@") {
             guard.negated = self.eat("!");
             guard.predicate = self.word_as("a predicate", predicate)?;
         }
-        let mut instruction = Instruction { guard, ..Instruction::new(self.word_as("an opcode", Opcode::from_name)?) };
+        let mut instruction =
+            Instruction { guard, ..Instruction::new(Opcode(self.name(NameKind::Opcode, "an opcode")?)) };
         while self.eat(".") {
-            instruction.modifiers.push(self.word_as("a modifier", Modifier::from_name)?);
+            instruction.modifiers.push(Modifier(self.name(NameKind::Modifier, "a modifier")?));
         }
         while !self.at_end() {
             if !instruction.operands.is_empty() && !self.eat(",") && !joins_register_and_offset(instruction.opcode) {
@@ -82,8 +111,8 @@ impl<'a> Parser<'a> {
             } else if let Some(flag) = NUMBER_FLAGS.iter().position(|flag| self.eat(&flag[1..])) {
                 *[&mut operand.negate, &mut operand.absolute, &mut operand.invert][flag] = true;
             } else {
-                let suffixes = operand.suffixes;
-                operand.suffixes = self.word_as("a suffix", |name| suffixes.with(Modifier::from_name(name)?))?;
+                let suffix = Modifier(self.name(NameKind::Modifier, "a suffix")?);
+                operand.suffixes = operand.suffixes.with(suffix).ok_or_else(|| self.error("at most two suffixes"))?;
             }
         }
         Ok(())
@@ -98,10 +127,6 @@ impl<'a> Parser<'a> {
             let handle = self.word_as("a register", register)?;
             let (index, offset) = self.constant_offset()?;
             Ok(OperandKind::BoundConstant { handle, index, offset })
-        } else if self.eat("DESC[") {
-            let descriptor = Some(self.word_as("a register", register)?);
-            self.expect("]", "`]`")?;
-            Ok(OperandKind::Memory(Address { descriptor, ..self.address()? }))
         } else if self.rest().starts_with('[') {
             self.address().map(OperandKind::Memory)
         } else if self.eat("{") {
@@ -112,16 +137,28 @@ impl<'a> Parser<'a> {
             }
             Ok(OperandKind::Scoreboards(set))
         } else if self.rest().starts_with("SR") {
-            let name = |c: char| is_word(c) || c == '.';
-            self.run_as(name, "a special register", SpecialRegister::from_name).map(OperandKind::Special)
+            Ok(OperandKind::Special(SpecialRegister(self.name(NameKind::SpecialRegister, "a special register")?)))
         } else {
-            self.word_as("an operand", |word| {
+            let numbered = self.word_as("an operand", |word| {
                 (register(word).map(OperandKind::Register))
                     .or_else(|| predicate(word).map(OperandKind::Predicate))
                     .or_else(|| numbered(word, "B", 15).map(OperandKind::Barrier))
-                    .or_else(|| Modifier::from_name(word).map(OperandKind::Word))
-            })
+            });
+            numbered.or_else(|_| self.named())
         }
+    }
+
+    /// A bare name, or one before brackets.
+    fn named(&mut self) -> Parsed<OperandKind> {
+        let space = Modifier(self.name(NameKind::Modifier, "an operand")?);
+        if !self.eat("[") {
+            return Ok(OperandKind::Word(space));
+        }
+        let (register, offset) = (self.word_as("a register", register)?, self.closing_offset()?);
+        if space == Modifier::DESC && offset == 0 && self.rest().starts_with('[') {
+            return Ok(OperandKind::Memory(Address { descriptor: Some(register), ..self.address()? }));
+        }
+        Ok(OperandKind::Handle { space, register, offset })
     }
 
     fn constant_offset(&mut self) -> Parsed<(Option<Register>, i32)> {

@@ -2,9 +2,18 @@
 
 use std::fmt;
 
-use super::number::{push_decimal, push_float, push_integer};
+use super::number::{push_decimal, push_float, push_hex_digits, push_integer};
 use super::{NUMBER_FLAGS, joins_register_and_offset};
-use crate::{Address, AddressWidth, Guard, Instruction, Modifier, Operand, OperandKind, Predicate, Register};
+use crate::{Address, AddressWidth, Guard, Instruction, Modifier, Opcode, Operand, OperandKind, Predicate, Register};
+
+/// Where the suffixes of an operand go.
+#[derive(Clone, Copy, PartialEq)]
+enum Syntax {
+    Old,
+    New,
+    /// As `New`, for the instructions in which `.H1` counts as a swizzle.
+    Mixed,
+}
 
 impl Instruction {
     /// Appends the text, from the guard to the last operand. Faster than `Display`, which gives the same.
@@ -16,10 +25,24 @@ impl Instruction {
     pub(crate) fn print_unguarded(&self, out: &mut String) {
         out.push_str(self.opcode.name());
         push_names(out, &self.modifiers);
+        let syntax = match self.opcode {
+            _ if self.old_syntax => Syntax::Old,
+            Opcode::FHADD | Opcode::FHFMA => Syntax::Mixed,
+            _ => Syntax::New,
+        };
         let mut separator = " ";
         for operand in &self.operands {
             out.push_str(separator);
-            operand.print_with(self.old_syntax, out);
+            match operand.kind {
+                // The 64 bits that a move can hold have no sign.
+                OperandKind::Integer(bits @ ..0)
+                    if matches!(self.opcode, Opcode::MOV | Opcode::UMOV) && !self.old_syntax =>
+                {
+                    out.push_str("0x");
+                    push_hex_digits(out, bits.cast_unsigned(), 1);
+                }
+                _ => operand.print_with(syntax, out),
+            }
             let joined = matches!(operand.kind, OperandKind::Register(_)) && joins_register_and_offset(self.opcode);
             separator = if joined { " " } else { ", " };
         }
@@ -61,16 +84,18 @@ impl Predicate {
 
 impl Operand {
     fn print(&self, out: &mut String) {
-        self.print_with(false, out);
+        self.print_with(Syntax::New, out);
     }
 
     /// From Volta on, the swizzle of a pair of halves goes outside the bars of a register, and every other suffix inside.
-    fn is_swizzled_register(&self) -> bool {
+    fn is_swizzled_register(&self, syntax: Syntax) -> bool {
+        let swizzles = [Modifier::F32, Modifier::F32X2, Modifier::H0_H0, Modifier::H1_H1, Modifier::H0_NH1];
         matches!(self.kind, OperandKind::Register(Register::R(_)))
-            && matches!(*self.suffixes, [Modifier::F32 | Modifier::H0_H0 | Modifier::H1_H1 | Modifier::H0_NH1])
+            && self.suffixes.first().is_some_and(|first| swizzles.contains(first) || syntax == Syntax::Mixed)
     }
 
-    fn print_with(&self, old_syntax: bool, out: &mut String) {
+    fn print_with(&self, syntax: Syntax, out: &mut String) {
+        let old_syntax = syntax == Syntax::Old;
         if matches!(self.kind, OperandKind::Integer(_) | OperandKind::Float(_)) {
             self.kind.print(out);
             for (set, suffix) in [self.negate, self.absolute, self.invert].into_iter().zip(NUMBER_FLAGS) {
@@ -88,7 +113,7 @@ impl Operand {
             out.push('|');
         }
         self.kind.print(out);
-        let inside = self.absolute && (old_syntax || !self.is_swizzled_register());
+        let inside = self.absolute && (old_syntax || !self.is_swizzled_register(syntax));
         push_names(out, if inside { &self.suffixes } else { &[] });
         if self.absolute {
             out.push('|');
@@ -116,14 +141,20 @@ impl OperandKind {
             Self::Constant { bank, index, offset } => {
                 out.push_str("c[");
                 push_integer(out, bank.into());
-                push_constant_offset(out, index, offset);
+                out.push(']');
+                push_indexed(out, index, offset);
             }
             Self::BoundConstant { handle, index, offset } => {
                 out.push_str("cx[");
                 handle.print(out);
-                push_constant_offset(out, index, offset);
+                out.push(']');
+                push_indexed(out, index, offset);
             }
             Self::Memory(address) => address.print(out),
+            Self::Handle { space, register, offset } => {
+                out.extend(space.name().chars().map(|letter| letter.to_ascii_lowercase()));
+                push_indexed(out, Some(register), offset);
+            }
             Self::Scoreboards(set) => {
                 out.push('{');
                 for number in (0..8).rev().filter(|number| set >> number & 1 == 1) {
@@ -168,8 +199,8 @@ impl Address {
     }
 }
 
-fn push_constant_offset(out: &mut String, index: Option<Register>, offset: i32) {
-    out.push_str("][");
+fn push_indexed(out: &mut String, index: Option<Register>, offset: i32) {
+    out.push('[');
     if let Some(index) = index {
         index.print(out);
     }

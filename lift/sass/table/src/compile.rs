@@ -11,7 +11,7 @@ const MAX_FORMS: usize = 1 << 16;
 pub fn compile(files: &[(&str, &str)], intern: &mut Interner) -> Result<Table, TableError> {
     let source = Source::read(files)?;
     let start = Statement { file: files.first().map_or("table", |file| file.0), line: 1, text: String::new() };
-    let (layout, architectures) = settings(&source.settings, &start)?;
+    let (layout, architectures, extends) = settings(&source.settings, &start)?;
     let mut lowering = Lowering::new(intern);
     let (mut forms, mut rows) = (Vec::new(), Vec::new());
     for row in &source.rows {
@@ -32,6 +32,7 @@ pub fn compile(files: &[(&str, &str)], intern: &mut Interner) -> Result<Table, T
     Ok(Table {
         layout,
         architectures: architectures.into(),
+        extends,
         index: [0].into_iter().chain(ends).collect(),
         candidates: buckets.concat().into(),
         forms: forms.into(),
@@ -42,8 +43,8 @@ pub fn compile(files: &[(&str, &str)], intern: &mut Interner) -> Result<Table, T
     })
 }
 
-fn settings(settings: &[Statement], start: &Statement) -> Result<(Layout, Vec<u32>), TableError> {
-    let (mut versioned, mut layout, mut architectures) = (false, None, None);
+fn settings(settings: &[Statement], start: &Statement) -> Result<(Layout, Vec<u32>, Option<u32>), TableError> {
+    let (mut versioned, mut layout, mut architectures, mut extends) = (false, None, None, None);
     for setting in settings {
         match setting.text.split_once(' ').unwrap_or_default() {
             ("%version", version) if version.parse() == Ok(VERSION) => versioned = true,
@@ -53,6 +54,7 @@ fn settings(settings: &[Statement], start: &Statement) -> Result<(Layout, Vec<u3
             ("%layout", "kepler") => layout = Some(Layout::Kepler),
             ("%layout", "maxwell") => layout = Some(Layout::Maxwell),
             ("%layout", "volta") => layout = Some(Layout::Volta),
+            ("%extends", sm) if sm.parse::<u32>().is_ok() => extends = sm.parse().ok(),
             ("%sm", list) => {
                 let list = list.split(' ').map(|sm| sm.parse().ok()).collect::<Option<Vec<u32>>>();
                 let list = list.filter(|list| list.len() <= 32);
@@ -61,7 +63,7 @@ fn settings(settings: &[Statement], start: &Statement) -> Result<(Layout, Vec<u3
             _ => return Err(setting.error(format!("`{}` is not a setting", setting.text))),
         }
     }
-    let complete = layout.zip(architectures).filter(|_| versioned);
+    let complete = layout.zip(architectures).filter(|_| versioned).map(|(layout, list)| (layout, list, extends));
     complete.ok_or_else(|| start.error("a table needs `%version`, `%layout` and `%sm`"))
 }
 

@@ -40,6 +40,8 @@ pub struct Table {
     pub layout: Layout,
     /// The architectures covered. Bit `n` of [`Form::architectures`] stands for the `n`th.
     pub architectures: Cow<'static, [u32]>,
+    /// The architecture whose table, among those that ship, reads the words that this one has no form for.
+    pub extends: Option<u32>,
     /// For each value of the key, where its forms start in `candidates`; then the end.
     pub index: Cow<'static, [u32]>,
     /// Indices of `forms`, in the order in which they are tried.
@@ -145,6 +147,12 @@ pub enum Source {
         offset: Field,
     },
     Memory(AddressRule),
+    /// `space[register+offset]`, where the space is a modifier's number.
+    Handle {
+        space: u16,
+        register: RegisterRule,
+        offset: Field,
+    },
 }
 
 /// A register number. All ones is the zero register.

@@ -126,7 +126,7 @@ fn item(word: &str, architectures: &[u32]) -> Result<Item, String> {
         "not" => flag(Flag::Invert),
         "reuse" => flag(Flag::Reuse),
         "scale" => sized(field, 2).map(Item::Scale),
-        "R" | "UR" | "R+1" | "R+2" => operand(Source::Register(register(head, field)?)),
+        "R" | "UR" | "R+1" | "R+2" | "UR+1" => operand(Source::Register(register(head, field)?)),
         "P" | "UP" => operand(Source::Predicate { field: sized(field, 3)?, uniform: head == "UP" }),
         "B" => operand(Source::Barrier(sized(field, 4)?)),
         "u" => operand(Source::Integer(field.parse()?)),
@@ -177,8 +177,8 @@ fn position(text: &str, width: u8) -> Result<u8, String> {
 fn register(head: &str, field: &str) -> Result<RegisterRule, String> {
     let (at, width) = field.split_once(':').unwrap_or((field, "8"));
     let width = width.parse().ok().filter(|width| (1..=8).contains(width)).ok_or("a register has at most 8 bits")?;
-    let plus = head.strip_prefix("R+").and_then(|plus| plus.parse().ok()).unwrap_or(0);
-    Ok(RegisterRule { at: position(at, width)?, width, uniform: head == "UR", plus })
+    let plus = head.split_once('+').and_then(|(_, plus)| plus.parse().ok()).unwrap_or(0);
+    Ok(RegisterRule { at: position(at, width)?, width, uniform: head.starts_with('U'), plus })
 }
 
 /// Reads `NAME`, `NAME` under a one-bit field, or `{A B - 7=C}` under any field.

@@ -89,7 +89,7 @@ impl<'a, 'b> Lowering<'a, 'b> {
                 }
                 (Item::Words(names), _) => operands.push(self.word(names)?),
                 (Item::Operand(source), _) => operands.push(plain(*source)),
-                (Item::Open(space), _) => operands.push(plain(bracket(space, &mut items)?)),
+                (Item::Open(space), _) => operands.push(plain(bracket(space, &mut items, self.intern)?)),
                 (Item::Flag(flag, bit), Some(operand)) => *flag_of(operand, *flag) = *bit,
                 (Item::Suffixes(names), Some(operand)) => {
                     let free = operand.suffixes.iter_mut().find(|choice| **choice == Choice::NOTHING);
@@ -179,7 +179,11 @@ fn flag_of(operand: &mut OperandRule, flag: Flag) -> &mut u8 {
 }
 
 /// Reads the items up to the closing bracket.
-fn bracket<'a>(space: &str, items: &mut impl Iterator<Item = &'a Item>) -> Result<Source, String> {
+fn bracket<'a>(
+    space: &str,
+    items: &mut impl Iterator<Item = &'a Item>,
+    intern: &mut Interner,
+) -> Result<Source, String> {
     let mut selector = None;
     let mut address = AddressRule {
         base: None,
@@ -207,11 +211,14 @@ fn bracket<'a>(space: &str, items: &mut impl Iterator<Item = &'a Item>) -> Resul
         }
     }
     let (index, offset) = (address.base.or(address.uniform), address.offset);
-    match (space, selector) {
-        ("", None) => Ok(Source::Memory(address)),
-        ("desc", Some(Source::Register(rule))) => Ok(Source::Memory(AddressRule { descriptor: Some(rule), ..address })),
-        ("c", Some(Source::Integer(bank))) => Ok(Source::Constant { bank, index, offset }),
-        ("cx", Some(Source::Register(handle))) => Ok(Source::BoundConstant { handle, index, offset }),
+    match (space, selector, index) {
+        ("", None, _) => Ok(Source::Memory(address)),
+        (_, None, Some(register)) => Ok(Source::Handle { space: intern(NameKind::Modifier, space), register, offset }),
+        ("desc", Some(Source::Register(rule)), _) => {
+            Ok(Source::Memory(AddressRule { descriptor: Some(rule), ..address }))
+        }
+        ("c", Some(Source::Integer(bank)), _) => Ok(Source::Constant { bank, index, offset }),
+        ("cx", Some(Source::Register(handle)), _) => Ok(Source::BoundConstant { handle, index, offset }),
         _ => Err(format!("`{space}[...]` is not an operand")),
     }
 }
