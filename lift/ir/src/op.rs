@@ -75,6 +75,9 @@ pub enum Op {
     /// The other operand if one is NaN; -0 is less than +0.
     FMin,
     FMax,
+    /// NaN if either operand is.
+    FMinNan,
+    FMaxNan,
     /// Clamps to \[+0, 1\]; NaN gives +0.
     Saturate,
     /// A subnormal `F32` becomes the zero of its sign.

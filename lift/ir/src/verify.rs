@@ -105,7 +105,7 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
         (Pack, [I32, I32]) => ty == I64,
         (Bitcast, &[x]) => x.bits() == ty.bits(),
         (Fma(_), _) => ty.is_float() && all_same(3),
-        (FAdd(_) | FMul(_) | FDiv(_) | FMin | FMax, _) => ty.is_float() && all_same(2),
+        (FAdd(_) | FMul(_) | FDiv(_) | FMin | FMax | FMinNan | FMaxNan, _) => ty.is_float() && all_same(2),
         (Sqrt(_) | FNeg | FAbs | Saturate | Flush | Round(_) | Approximate(_), _) => ty.is_float() && all_same(1),
         (FCompare(_), &[x, y]) => ty == Bool && x == y && x.is_float(),
         (FConvert(_), &[x]) => ty.is_float() && x.is_float() && x != ty,

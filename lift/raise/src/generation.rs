@@ -34,7 +34,7 @@ pub enum Word {
 /// The two ways of encoding and reconverging. They share many mnemonics, some with other operands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
-    /// Condition codes, and a stack of reconvergence points.
+    /// Kepler to Pascal: condition codes, and a stack of reconvergence points.
     Maxwell,
     /// Carries in predicates, and convergence barriers.
     Volta,
@@ -56,6 +56,10 @@ pub struct Generation {
     pub atomic_scope: Scope,
     /// The bytes at the start of shared memory that belong to the system, and that a kernel's size counts.
     pub reserved_shared: u32,
+    /// Whether `BRA.U` is taken only if all lanes would take it.
+    pub votes_on_branches: bool,
+    /// Whether `LDG` is the read-only path, and ordinary loads are generic.
+    pub ldg_is_read_only: bool,
 }
 
 /// The size and the alignment of the shared and the local window.
@@ -73,6 +77,14 @@ const SIZES: &[Slot] = &[
 const fn window(window: Window) -> [Slot; 2] {
     [Slot::Window(window, Word::Low), Slot::Window(window, Word::High)]
 }
+
+const KEPLER_SLOTS: &[(u32, &[Slot])] = &[
+    (0x20, &[Slot::Window(Window::Shared, Word::Low), Slot::Window(Window::Local, Word::Low)]),
+    (0x28, SIZES),
+    (0x44, &[Slot::StackPointer]),
+    (0xf0, &window(Window::Constant)),
+    (0x114, &[Slot::Special(Special::DynamicSharedSize)]),
+];
 
 const MAXWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0x0, &[Slot::Window(Window::Shared, Word::Low), Slot::Window(Window::Local, Word::Low)]),
@@ -123,12 +135,22 @@ const MAXWELL: Generation = Generation {
     windows: HIGH_WINDOWS as u32 as u64,
     atomic_scope: Scope::Device,
     reserved_shared: 0,
+    votes_on_branches: false,
+    ldg_is_read_only: false,
 };
+
+const KEPLER: Generation = Generation { sm: 35..=37, slots: KEPLER_SLOTS, ldg_is_read_only: true, ..MAXWELL };
 
 const PASCAL: Generation = Generation { sm: 60..=62, windows: HIGH_WINDOWS, atomic_scope: Scope::System, ..MAXWELL };
 
-const VOLTA: Generation =
-    Generation { sm: 70..=89, family: Family::Volta, slots: VOLTA_SLOTS, parameter_base: 0x160, ..PASCAL };
+const VOLTA: Generation = Generation {
+    sm: 70..=89,
+    family: Family::Volta,
+    slots: VOLTA_SLOTS,
+    parameter_base: 0x160,
+    votes_on_branches: true,
+    ..PASCAL
+};
 
 /// The lower word of a generic address in shared memory is the shared address itself.
 const HOPPER: Generation = Generation {
@@ -140,9 +162,10 @@ const HOPPER: Generation = Generation {
     ..VOLTA
 };
 
-const BLACKWELL: Generation = Generation { sm: 100..=121, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
+const BLACKWELL: Generation =
+    Generation { sm: 100..=121, votes_on_branches: false, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
 
-const GENERATIONS: &[Generation] = &[MAXWELL, PASCAL, VOLTA, HOPPER, BLACKWELL];
+const GENERATIONS: &[Generation] = &[KEPLER, MAXWELL, PASCAL, VOLTA, HOPPER, BLACKWELL];
 
 impl Generation {
     pub fn of(sm: u32) -> Option<&'static Self> {

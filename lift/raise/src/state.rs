@@ -29,8 +29,12 @@ impl Var {
     pub const BARRIER_COUNT: Self = Self(Self::UNIFORM_PREDICATES + 8);
     /// The sum of the last `LEA.CC`, whose upper half classifies the whole address.
     pub const LOW_ADDRESS: Self = Self(Self::BARRIER_COUNT.0 + 1);
+    /// What the last `LDSLK` read.
+    pub const LOCKED: [Self; 2] = [Self(Self::LOW_ADDRESS.0 + 1), Self(Self::LOW_ADDRESS.0 + 2)];
+    /// The group before a `WARPSYNC.COLLECTIVE`.
+    pub const OUTER_GROUP: Self = Self(Self::LOCKED[1].0 + 1);
     /// The lanes that run together.
-    pub const GROUP: Self = Self(Self::LOW_ADDRESS.0 + 1);
+    pub const GROUP: Self = Self(Self::OUTER_GROUP.0 + 1);
     const UNIFORM_REGISTERS: u16 = Self::GROUP.0 + 1;
     const REGISTERS: u16 = Self::UNIFORM_REGISTERS + 80;
     /// The tokens of the pending reconvergence points. These and what follows belong to one function.

@@ -83,8 +83,14 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         Opcode::BRX | Opcode::BRXU => Transfer::Indirect,
         Opcode::EXIT => Transfer::Exit,
         Opcode::BREAK => Transfer::Part,
+        _ if synchronises_after(instruction) => Transfer::Pop(Point::Sync),
         _ => return Ok(None),
     }))
+}
+
+/// Kepler has no `SYNC`, but a flag on any other instruction.
+pub fn synchronises_after(instruction: &Instruction) -> bool {
+    instruction.old_syntax && instruction.has(Modifier::S)
 }
 
 /// On sm_70 and sm_75 ptxas repeats a loop's `YIELD`, or the place of one, until the active lanes are the same after it

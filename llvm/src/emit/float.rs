@@ -35,6 +35,8 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, from: Type, args: &[Val<'c>])
         Op::FAbs => code.overloaded("fabs", ty, args),
         Op::FMin => code.overloaded("minimumnum", ty, args),
         Op::FMax => code.overloaded("maximumnum", ty, args),
+        Op::FMinNan => code.overloaded("minimum", ty, args),
+        Op::FMaxNan => code.overloaded("maximum", ty, args),
         Op::Saturate if is_half => {
             let positive = code.overloaded("maximumnum", ty, &[x, code.constant(ty, 0)?])?;
             code.overloaded("minimumnum", ty, &[positive, one()?])

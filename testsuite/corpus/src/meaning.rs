@@ -107,7 +107,7 @@ impl<'a> Batch<'a> {
     fn compiled(&self, from: Arch, subjects: &[&Subject]) -> Result<Tallies> {
         let names: Vec<&str> = subjects.iter().map(|subject| subject.name).collect();
         let text = self.ptx.extract(&names, from.sm)?;
-        let ptxas = self.compiler(from).with_context(|| format!("no chosen ptxas compiles this PTX for {from}"))?;
+        let Some(ptxas) = self.compiler(from) else { return Ok(Tallies::default()) };
         match (ptxas.compile(&text, from)?, subjects) {
             (Ok(cubin), _) => self.port_and_compare(Part::Compiled, from, &cubin, subjects),
             (Err(reason), [subject]) => {

@@ -62,6 +62,18 @@ impl Sum {
 
     /// Whether the words carry at least `count` times. A negated word counts as its complement plus one.
     pub fn carries(&self, b: &mut Builder<'_>, count: u64) -> Value {
+        if b.ty(self.terms[0].value) == Type::I64 {
+            let mut words = |word: fn(&mut Builder<'_>, Value) -> Value| {
+                self.terms.iter().map(|&term| Term { value: word(b, term.value), ..term }).collect()
+            };
+            let lower = Self { terms: words(|b, value| b.low(value)), carries: self.carries.clone() };
+            let mut upper = Self { terms: words(|b, value| b.high(value)), carries: SmallVec::new() };
+            for count in 1..self.terms.len() as u64 {
+                let carry = lower.carries(b, count);
+                upper.carry_in(b, carry);
+            }
+            return upper.carries(b, count);
+        }
         let negations = self.terms.iter().filter(|term| term.negated).count() as u64;
         let wide = self.in_type(b, Sign::Unsigned, Type::I64);
         let wide = b.add_imm(wide, negations << 32);
@@ -136,13 +148,22 @@ pub fn add_through_flags(m: &mut Machine<'_>, mut sum: Sum, sets_flags: bool) ->
     result
 }
 
-/// Volta's `IADD3 d, [P, [Q,]] a, b, c [, P, Q]`. `P` is set if the sum carries, and `Q` if it carries twice.
-pub fn with_predicates(m: &mut Machine<'_>) -> Result {
-    let destination = m.destination()?;
+/// Kepler's `ISUB`.
+pub fn subtract(m: &mut Machine<'_>) -> Result {
+    let ((destination, sets_flags), a, b) = (m.destination_and_flags()?, m.term(Type::I32)?, m.word()?);
+    let result = add_through_flags(m, Sum::new(&[a, Term { value: b, negated: true }]), sets_flags);
+    m.write(destination, result)
+}
+
+/// Volta's `IADD3 d, [P, [Q,]] a, b, c [, P, Q]`, and `IADD` with one of each less. `P` is set if the sum carries, and
+/// `Q` if it carries twice.
+pub fn with_predicates(m: &mut Machine<'_>, count: usize) -> Result {
+    let (destination, ty) = (m.destination()?, m.width());
     let carries_out = [m.optional_predicate_destination()?, m.optional_predicate_destination()?];
-    let mut sum = Sum::new(&[m.term(Type::I32)?, m.term(Type::I32)?, m.term(Type::I32)?]);
+    let mut sum = Sum::new(&(0..count).map(|_| m.term(ty)).collect::<Result<SmallVec<[Term; 3]>>>()?);
     if m.has(Modifier::X) {
-        for carry in [m.predicate()?, m.predicate()?] {
+        for _ in 1..count {
+            let carry = m.predicate()?;
             sum.carry_in(m, carry);
         }
     }

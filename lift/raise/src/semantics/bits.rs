@@ -10,7 +10,8 @@ use crate::generation::Family;
 use crate::state::Var;
 
 pub fn mov(m: &mut Machine<'_>) -> Result {
-    let (destination, value) = (m.destination()?, m.word()?);
+    let ty = m.width();
+    let (destination, value) = (m.destination()?, m.integer(ty)?);
     m.write(destination, value)
 }
 
@@ -23,7 +24,8 @@ pub fn to_uniform(m: &mut Machine<'_>) -> Result {
 }
 
 pub fn select(m: &mut Machine<'_>) -> Result {
-    let (destination, a, b, condition) = (m.destination()?, m.word()?, m.word()?, m.predicate()?);
+    let ty = m.width();
+    let (destination, a, b, condition) = (m.destination()?, m.integer(ty)?, m.integer(ty)?, m.predicate()?);
     let result = m.select(condition, a, b);
     m.write(destination, result)
 }
@@ -247,7 +249,11 @@ pub fn permute(m: &mut Machine<'_>) -> Result {
 }
 
 pub fn population(m: &mut Machine<'_>) -> Result {
-    let (destination, a) = (m.destination()?, m.word()?);
+    let (destination, mut a) = (m.destination()?, m.word()?);
+    // Kepler counts the bits that two words share.
+    if !m.operands.is_empty() {
+        a = m.word().map(|b| m.and(a, b))?;
+    }
     let result = m.apply(Op::PopCount, &[a]);
     m.write(destination, result)
 }

@@ -50,7 +50,10 @@ fn integer_comparison(m: &mut Machine<'_>) -> Result<Comparison> {
 
 /// `a, b, P`. With `.X` or `.EX` these are upper words, and where they are equal the lower words decide.
 pub fn integers(m: &mut Machine<'_>) -> Result<Test> {
-    let (comparison, a, b, other) = (integer_comparison(m)?, m.word()?, m.word()?, m.predicate()?);
+    let wide = m.choose(&[(Modifier::U64, Sign::Unsigned), (Modifier::S64, Sign::Signed)]);
+    let (Comparison(outcomes, sign), ty) = (integer_comparison(m)?, if wide.is_some() { Type::I64 } else { Type::I32 });
+    let comparison = Comparison(outcomes, wide.unwrap_or(sign));
+    let (a, b, other) = (m.integer(ty)?, m.integer(ty)?, m.predicate()?);
     let mut outcome = m.compare(comparison, a, b);
     let lower = if m.has(Modifier::EX) {
         Some(m.predicate()?)

@@ -21,9 +21,11 @@ pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
         Modifier::ABS,
     ]);
     m.took_relocation = matches!(transfer, Transfer::Call(_));
-    if let Transfer::Always(_) = transfer {
+    // On sm_70 and sm_75 `.U` asks that all lanes agree. Elsewhere it says that they do.
+    if matches!(transfer, Transfer::Always(_)) || !m.program.generation.votes_on_branches {
         m.ignore(&[Modifier::U]);
     }
+    m.ignore(&[Modifier::RELIABLE]);
     let mut condition = m.guard();
     let more = match m.operands.first().copied() {
         Some(mut operand) if operand.kind == OperandKind::Word(Modifier::CC) => {
@@ -68,6 +70,7 @@ pub fn return_address(m: &mut Machine<'_>) -> Result {
 }
 
 fn convergence_barrier(m: &mut Machine<'_>) -> Result<Var> {
+    m.ignore(&[Modifier::RECONVERGENT, Modifier::RELIABLE]);
     match m.bare_operand()? {
         OperandKind::Barrier(number) if !m.is_guarded() => Ok(Var::barrier(number)),
         _ => Err(m.unsupported()),
@@ -128,7 +131,7 @@ pub fn nop(m: &mut Machine<'_>) -> Result {
 
 pub fn wait(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::LE]);
-    if m.opcode == Opcode::DEPBAR {
+    if matches!(m.opcode, Opcode::DEPBAR | Opcode::TEXDEPBAR) {
         m.operands = &[];
     }
     Ok(())

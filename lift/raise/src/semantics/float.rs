@@ -65,20 +65,23 @@ pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
 
 /// `d, a, b, P`: the minimum where `P` holds, else the maximum. A NaN wins only under `.NAN`.
 pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
-    let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?]);
-    let operands = flushed(m, operands);
-    let mut result = extreme(m, operands)?;
-    if ty == Type::F32 && m.has(Modifier::NAN) {
-        let unordered = m.make(Op::FCompare(Outcomes::UNORDERED), Type::Bool, &operands);
-        let nan = m.int(ty, 0x7fff_ffff);
-        result = m.select(unordered, nan, result);
+    let (destination, mut operands) = (m.destination()?, Vec::new());
+    while !m.next_is_predicate() {
+        operands.push(m.float(ty)?);
     }
+    if ty == Type::F32 && m.has(Modifier::FTZ) {
+        operands.iter_mut().for_each(|operand| *operand = m.apply(Op::Flush, &[*operand]));
+    }
+    let result = extreme(m, &operands)?;
     m.write(destination, result)
 }
 
 /// The minimum of `operands` where the next operand holds, else their maximum.
-pub fn extreme(m: &mut Machine<'_>, operands: [Value; 2]) -> Result<Value> {
-    let (minimum, min, max) = (m.predicate()?, m.apply(Op::FMin, &operands), m.apply(Op::FMax, &operands));
+pub fn extreme(m: &mut Machine<'_>, operands: &[Value]) -> Result<Value> {
+    let ops = if m.has(Modifier::NAN) { [Op::FMinNan, Op::FMaxNan] } else { [Op::FMin, Op::FMax] };
+    let minimum = m.predicate()?;
+    let extremes = ops.map(|op| operands.iter().copied().reduce(|x, y| m.apply(op, &[x, y])));
+    let [Some(min), Some(max)] = extremes else { return Err(m.unsupported()) };
     Ok(m.select(minimum, min, max))
 }
 

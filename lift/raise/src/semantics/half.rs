@@ -62,7 +62,7 @@ fn finish(m: &mut Machine<'_>, destination: Destination, op: fn(FloatMode) -> Op
     let Some(selector) = m.choose(&[(Modifier::MRG_H0, 0x7610), (Modifier::MRG_H1, 0x3254)]) else {
         return m.write(destination, result);
     };
-    let merged = [m.bitcast(result, Type::I32), m.previous(destination), m.i32(selector)];
+    let merged = [m.bitcast(result, Type::I32), m.previous_word(destination, 0), m.i32(selector)];
     let merged = m.apply(Op::Permute, &merged);
     m.write(destination, merged)
 }
@@ -102,7 +102,7 @@ pub fn fma(m: &mut Machine<'_>) -> Result {
 
 pub fn min_max(m: &mut Machine<'_>) -> Result {
     let (destination, operands) = (m.destination()?, [pair(m)?, pair(m)?]);
-    let result = float::extreme(m, operands)?;
+    let result = float::extreme(m, &operands)?;
     m.write(destination, result)
 }
 

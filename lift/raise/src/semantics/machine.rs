@@ -130,6 +130,11 @@ impl<'a> Machine<'a> {
         self.choose(&[(modifier, ())]).is_some()
     }
 
+    /// Whether `modifier` is there, without taking it.
+    pub fn peek(&self, modifier: Modifier) -> bool {
+        self.modifiers.contains(&modifier)
+    }
+
     /// Takes modifiers that have no effect on results.
     pub fn ignore(&mut self, modifiers: &[Modifier]) {
         for (index, modifier) in self.modifiers.iter().enumerate() {

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::operands::Destination;
 use super::{Machine, Result};
 use crate::generation::{Family, WINDOW_SIZE, Window};
+use crate::state::Var;
 
 /// Modifiers that say only how long to cache, or how much to fetch ahead.
 const CACHE_HINTS: &[Modifier] = &[
@@ -140,7 +141,9 @@ impl Machine<'_> {
     /// The next operand as a pointer into the space that the opcode names.
     fn pointer(&mut self) -> Result<Value> {
         match self.opcode {
-            Opcode::LDS | Opcode::STS | Opcode::ATOMS => self.window_pointer(Window::Shared),
+            Opcode::LDS | Opcode::STS | Opcode::ATOMS | Opcode::LDSLK | Opcode::STSCUL => {
+                self.window_pointer(Window::Shared)
+            }
             Opcode::LDL | Opcode::STL => self.window_pointer(Window::Local),
             Opcode::LD | Opcode::ST | Opcode::ATOM => self.wide_address().and_then(|address| self.generic(address)),
             _ => self.wide_address().map(|address| self.bitcast(address, Type::Ptr(Space::Global))),
@@ -185,6 +188,11 @@ fn access(m: &mut Machine<'_>) -> Access {
         (Modifier::STRONG, Access::Volatile),
         (Modifier::MMIO, Access::Volatile),
     ]);
+    if m.opcode == Opcode::LDG && m.program.generation.ldg_is_read_only {
+        // These say how the texture unit batches requests.
+        m.ignore(&[Modifier::P, Modifier::T]);
+        return access.unwrap_or(Access::ReadOnly);
+    }
     access.unwrap_or(Access::Plain)
 }
 
@@ -247,7 +255,7 @@ pub fn atomic(m: &mut Machine<'_>) -> Result {
     let scope = m.choose(SCOPES).unwrap_or(default_scope);
 
     let done = m.optional_predicate_destination()?;
-    let destination = if m.opcode == Opcode::RED { None } else { Some(m.destination()?) };
+    let destination = if matches!(m.opcode, Opcode::RED | Opcode::REDG) { None } else { Some(m.destination()?) };
     let (mut guard, pointer);
     guard = m.guard();
     if done.0.is_some() {
@@ -279,6 +287,34 @@ pub fn atomic(m: &mut Machine<'_>) -> Result {
     destination.map_or(Ok(()), |destination| m.write(destination, result))
 }
 
+/// Kepler's `LDSLK P, d, [address]` locks a place in shared memory for an atomic operation. Here it takes no lock, and
+/// the store succeeds only if the place is unchanged.
+pub fn load_locked(m: &mut Machine<'_>) -> Result {
+    let (shape, locked, destination, pointer) =
+        (Shape::of(m), m.predicate_destination()?, m.destination()?, m.pointer()?);
+    m.require(shape.element == Type::I32 && shape.count <= 2)?;
+    m.lockstep(pointer, Access::Plain);
+    shape.load(m, destination, pointer, Access::Volatile)?;
+    for (index, var) in (0..shape.count).zip(Var::LOCKED) {
+        let word = m.previous_word(destination, index);
+        m.set(var, word);
+    }
+    m.write_predicate(locked, |m| m.bool(true));
+    Ok(())
+}
+
+/// `STSCUL P, [address], a`.
+pub fn store_unlocking(m: &mut Machine<'_>) -> Result {
+    let (ty, stored, pointer) = (m.width(), m.predicate_destination()?, m.pointer()?);
+    let (new, [low, high]) = (m.integer(ty)?, Var::LOCKED.map(|var| m.get(var)));
+    let expected = if ty == Type::I64 { m.pack(low, high) } else { low };
+    m.lockstep(pointer, Access::Plain);
+    let exchange = m.effect(Op::Atomic(AtomicOp::CompareExchange, Scope::Block), &[pointer, expected, new]);
+    let found = m.result(exchange, 0, ty);
+    m.write_predicate(stored, |m| m.compare(Comparison::EQ, found, expected));
+    Ok(())
+}
+
 /// `QSPC P, RZ, [address]`: whether a generic address is in a space.
 pub fn query_space(m: &mut Machine<'_>) -> Result {
     let window =
@@ -308,12 +344,14 @@ pub fn fence(m: &mut Machine<'_>) -> Result {
     Ok(())
 }
 
-/// `CCTL.IVALL` drops the L1 cache, which is how a load or a fence acquires. Prefetches are dropped.
+/// `CCTL.IVALL` drops the L1 cache, which is how a load or a fence acquires. Prefetches are dropped, and so
+/// is `.IV`, with which Kepler lets a thread see its own atomic operation.
 pub fn cache_control(m: &mut Machine<'_>) -> Result {
-    if m.choose(&[(Modifier::PF1, ()), (Modifier::PF2, ())]).is_some() {
+    if m.choose(&[(Modifier::PF1, ()), (Modifier::PF2, ()), (Modifier::IV, ())]).is_some() {
         return m.wide_address().map(drop);
     }
     m.expect(&[(Modifier::IVALL, ())])?;
+    m.operands = &[];
     if !matches!(m.last_effect(), Some(Op::Fence(_, Scope::Device | Scope::System))) {
         m.effect(Op::Fence(Fence::AcquireRelease, Scope::System), &[]);
     }

@@ -10,6 +10,7 @@ mod compare;
 mod constant;
 mod control;
 mod convert;
+mod extremes;
 mod float;
 mod half;
 mod machine;
@@ -20,7 +21,7 @@ mod video;
 mod warp;
 
 use recubin_ir::{Type, Value};
-use recubin_sass::{Instruction, Opcode};
+use recubin_sass::{Instruction, Modifier, Opcode};
 
 pub use self::calls::Stack;
 pub use self::constant::Tables;
@@ -29,7 +30,7 @@ pub use self::machine::Machine;
 pub use self::multiply::{partial_product, signed_correction};
 use crate::Reason;
 use crate::generation::Family;
-use crate::transfer::transfer;
+use crate::transfer::{synchronises_after, transfer};
 
 type Result<T = ()> = std::result::Result<T, Reason>;
 
@@ -40,6 +41,11 @@ impl<'a> Machine<'a> {
             return Ok(None);
         }
         let condition = match transfer(self.program, instruction)? {
+            Some(_) if synchronises_after(instruction) => {
+                self.ignore(&[Modifier::S]);
+                compute(self, instruction.opcode)?;
+                Some(self.guard())
+            }
             Some(transfer) => Some(control::transfer(self, transfer)?),
             None => compute(self, instruction.opcode).map(|()| None)?,
         };
@@ -81,12 +87,17 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::IADD | O::IADD32I if maxwell => add::with_flags(m, 2),
         O::IADD3 if maxwell => add::with_flags(m, 3),
-        O::IADD3 | O::UIADD3 => add::with_predicates(m),
+        O::ISUB => add::subtract(m),
+        O::IADD => add::with_predicates(m, 2),
+        O::IADD3 | O::UIADD3 => add::with_predicates(m, 3),
+        O::VIADD | O::UVIADD => extremes::add(m),
+        O::VIMNMX | O::UVIMNMX | O::VIMNMX3 | O::VIADDMNMX => extremes::min_max(m),
+        O::IMNMX | O::UIMNMX if !maxwell => extremes::min_max(m),
         O::ISCADD | O::ISCADD32I | O::LEA | O::ULEA => add::scaled(m),
         O::IABS => add::absolute(m),
         O::IMNMX => add::min_max(m),
         O::XMAD => multiply::xmad(m),
-        O::IMAD if maxwell => multiply::imad_with_flags(m),
+        O::IMAD | O::IMAD32I | O::IMUL | O::IMUL32I if maxwell => multiply::imad_with_flags(m),
         O::IMAD | O::UIMAD => multiply::imad(m),
         O::IDP => multiply::dot(m),
         O::VMNMX => video::min_max(m),
@@ -109,7 +120,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::FADD | O::FADD32I => float::add(m, F32),
         O::FMUL | O::FMUL32I => float::multiply(m, F32),
         O::FFMA | O::FFMA32I => float::fma(m, F32),
-        O::FMNMX => float::min_max(m, F32),
+        O::FMNMX | O::FMNMX3 | O::UFMNMX => float::min_max(m, F32),
         O::DADD => float::add(m, F64),
         O::DMUL => float::multiply(m, F64),
         O::DFMA => float::fma(m, F64),
@@ -131,25 +142,29 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::F2I => convert::float_to_integer(m),
         O::F2IP => convert::pack_integers(m, convert::rounded),
         O::I2IP => convert::pack_integers(m, convert::saturated),
-        O::I2F | O::I2FP => convert::integer_to_float(m),
+        O::I2F | O::I2FP | O::UI2FP => convert::integer_to_float(m),
         O::I2I => convert::integer_to_integer(m),
 
         O::LD | O::LDG | O::LDS | O::LDL => memory::load(m),
         O::ST | O::STG | O::STS | O::STL => memory::store(m),
-        O::ATOM | O::ATOMG | O::ATOMS | O::RED => memory::atomic(m),
-        O::LDC | O::ULDC => constant::load(m),
+        O::ATOM | O::ATOMG | O::ATOMS | O::RED | O::REDG => memory::atomic(m),
+        O::LDSLK => memory::load_locked(m),
+        O::STSCUL => memory::store_unlocking(m),
+        O::LDC | O::ULDC | O::LDCU => constant::load(m),
         O::QSPC => memory::query_space(m),
         O::MEMBAR => memory::fence(m),
         O::CCTL => memory::cache_control(m),
 
-        O::S2R | O::S2UR | O::CS2R => warp::special_register(m),
+        O::S2R | O::S2UR | O::CS2R | O::CS2UR => warp::special_register(m),
         O::BAR => warp::barrier(m),
         O::B2R => warp::barrier_result(m),
         O::WARPSYNC => warp::synchronise(m),
         O::SHFL => warp::shuffle(m),
         O::VOTE | O::VOTEU => warp::vote(m),
         O::MATCH => warp::match_value(m),
-        O::REDUX => warp::reduce(m),
+        O::REDUX | O::CREDUX => warp::reduce(m),
+        O::ELECT => warp::elect(m),
+        O::ENDCOLLECTIVE => warp::end_collective(m),
 
         O::BSSY => control::open_region(m),
         O::BSYNC => control::close_region(m),
@@ -160,7 +175,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::LEPC => control::return_address(m),
         O::NOP => control::nop(m),
         // These wait for results or for errors, which the target's own code does where it must.
-        O::DEPBAR | O::ERRBAR => control::wait(m),
+        O::DEPBAR | O::TEXDEPBAR | O::ERRBAR | O::CGAERRBAR => control::wait(m),
         _ => Err(Reason::Opcode(opcode.name())),
     }
 }

@@ -4,7 +4,7 @@ use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
 use recubin_sass::Modifier;
 
 use super::add::{Sum, add_through_flags};
-use super::operands::{INTEGER_TYPES, take_suffix};
+use super::operands::{INTEGER_TYPES, Term, take_suffix};
 use super::{Machine, Result};
 
 /// The product of one half of `a` and one half of `b`; each goes with whether it is the high half, and its sign.
@@ -63,10 +63,18 @@ pub fn xmad(m: &mut Machine<'_>) -> Result {
 /// Maxwell's `IMAD d, a, b, c`, which adds `c` to one word of the product.
 pub fn imad_with_flags(m: &mut Machine<'_>) -> Result {
     let ((destination, sets_flags), signs) = (m.destination_and_flags()?, [m.sign(), m.sign()]);
-    let [a, b] = [(signs[0], m.word()?), (signs[1], m.word()?)].map(|(sign, word)| m.resize(sign, word, Type::I64));
-    let product = m.mul(a, b);
-    let word = if m.has(Modifier::HI) { m.high(product) } else { m.low(product) };
-    let sum = Sum::new(&[word.into(), m.term(Type::I32)?]);
+    let (a, b) = (m.term(Type::I32)?, m.term(Type::I32)?);
+    let value = if m.has(Modifier::HI) {
+        // Only as the upper part of a wider sum does a minus sign mean the same for the word as for the product.
+        m.require(a.negated == b.negated || m.peek(Modifier::X))?;
+        let [a, b] = [(signs[0], a), (signs[1], b)].map(|(sign, term)| m.resize(sign, term.value, Type::I64));
+        let product = m.mul(a, b);
+        m.high(product)
+    } else {
+        m.mul(a.value, b.value)
+    };
+    let c = if m.operands.is_empty() { m.i32(0).into() } else { m.term(Type::I32)? };
+    let sum = Sum::new(&[Term { value, negated: a.negated != b.negated }, c]);
     let result = add_through_flags(m, sum, sets_flags);
     m.write(destination, result)
 }

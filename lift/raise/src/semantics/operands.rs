@@ -83,6 +83,11 @@ impl Machine<'_> {
         self.choose(&[(Modifier::U32, Sign::Unsigned), (Modifier::S32, Sign::Signed)]).unwrap_or(Sign::Signed)
     }
 
+    /// A word unless the instruction says `.64`.
+    pub fn width(&mut self) -> Type {
+        self.choose(&[(Modifier::_64, Type::I64), (Modifier::_32, Type::I32)]).unwrap_or(Type::I32)
+    }
+
     pub fn float_mode(&mut self) -> FloatMode {
         let rounding = self.choose(&[
             (Modifier::RN, Rounding::Nearest),
@@ -187,6 +192,9 @@ impl Machine<'_> {
 
     /// The 64 bits that `kind` names.
     pub fn pair_of(&mut self, kind: OperandKind) -> Result<Value> {
+        if let OperandKind::Integer(number) = kind {
+            return Ok(self.i64(number as u64));
+        }
         let low = self.word_of(kind, 0)?;
         let high = self.word_of(kind, 1)?;
         Ok(self.pack(low, high))
@@ -202,8 +210,12 @@ impl Machine<'_> {
 
     /// The next operand as 32 bits.
     pub fn word(&mut self) -> Result<Value> {
+        self.integer(Type::I32)
+    }
+
+    pub fn integer(&mut self, ty: Type) -> Result<Value> {
         let operand = self.operand()?;
-        self.integer_of(operand, Type::I32)
+        self.integer_of(operand, ty)
     }
 
     /// The next operand as an integer that may have a minus sign.
@@ -281,8 +293,8 @@ impl Machine<'_> {
     }
 
     /// What `destination` holds now.
-    pub fn previous(&mut self, Destination(register): Destination) -> Value {
-        self.register_value(register, 0)
+    pub fn previous_word(&mut self, Destination(register): Destination, index: u8) -> Value {
+        self.register_value(register, index)
     }
 
     /// Sets the condition codes as an instruction does that cannot carry. `chained` continues a wider result.

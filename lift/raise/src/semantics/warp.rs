@@ -7,14 +7,16 @@ use recubin_sass::{Modifier, Opcode, OperandKind, SpecialRegister};
 
 use super::{Machine, Result, memory};
 use crate::Reason;
-use crate::generation::Family;
+use crate::generation::{Family, Window};
 use crate::state::Var;
 use crate::transfer::transfer;
 
 /// `S2R` and `CS2R`. From sm_70 on, the second fills a pair of registers unless it says `.32`.
 pub fn special_register(m: &mut Machine<'_>) -> Result {
     use SpecialRegister as S;
-    let pair = m.opcode == Opcode::CS2R && !m.has(Modifier::_32) && m.program.generation.family == Family::Volta;
+    let pair = matches!(m.opcode, Opcode::CS2R | Opcode::CS2UR)
+        && !m.has(Modifier::_32)
+        && m.program.generation.family == Family::Volta;
     let destination = m.destination()?;
     let OperandKind::Special(register) = m.bare_operand()? else { return Err(m.unsupported()) };
     let sample = |m: &mut Machine<'_>, counter, ty| {
@@ -39,6 +41,12 @@ pub fn special_register(m: &mut Machine<'_>) -> Result {
         S::CTAID_X => fixed(m, Special::Block(Axis::X)),
         S::CTAID_Y => fixed(m, Special::Block(Axis::Y)),
         S::CTAID_Z => fixed(m, Special::Block(Axis::Z)),
+        // Kernels that launch in clusters have an attribute that says so.
+        S::CGACTAID | S::CGASIZE => m.i32(0),
+        S::SWINLO | S::SWINHI => {
+            let window = m.program.generation.window(Window::Shared);
+            m.i32((if register == S::SWINHI { window >> 32 } else { window }) as u32)
+        }
         S::LANEID => fixed(m, Special::Lane),
         S::EQMASK => fixed(m, Special::LaneMask(Outcomes::EQ)),
         S::LTMASK => fixed(m, Special::LaneMask(Outcomes::LT)),
@@ -100,13 +108,25 @@ pub fn barrier_result(m: &mut Machine<'_>) -> Result {
 /// `WARPSYNC lanes`. It can pair with one on another path, so the lanes need not be together afterwards, unless a
 /// warp operation follows: ptxas relies on it then.
 pub fn synchronise(m: &mut Machine<'_>) -> Result {
-    let lanes = m.word()?;
+    m.ignore(&[Modifier::EXCLUSIVE]);
+    let lanes = if m.has(Modifier::ALL) { m.i32(u32::MAX) } else { m.word()? };
+    m.require(!m.is_guarded())?;
+    if m.has(Modifier::COLLECTIVE) {
+        // From sm_90 on, this and `ENDCOLLECTIVE` stand round an operation that may pair with one elsewhere.
+        m.operands = &[];
+        let (outer, is_empty) =
+            (m.get(Var::GROUP), m.program.get(m.index + 1).is_ok_and(|next| next.opcode == Opcode::NOP));
+        m.effect(if is_empty { Op::WarpBarrier } else { Op::Group(GroupOp::Pair) }, &[lanes]);
+        m.set(Var::OUTER_GROUP, outer);
+        m.set(Var::GROUP, lanes);
+        m.depth += 1;
+        return Ok(());
+    }
     let following = (m.index + 1..).map_while(|index| m.program.get(index).ok());
     let mut straight =
         following.take_while(|next| next.opcode != Opcode::WARPSYNC && matches!(transfer(m.program, next), Ok(None)));
     let collective = [Opcode::SHFL, Opcode::VOTE, Opcode::VOTEU, Opcode::MATCH, Opcode::REDUX, Opcode::BAR];
     let together = straight.any(|next| collective.contains(&next.opcode));
-    m.require(!m.is_guarded())?;
     // In one of ptxas's wrappers it is there only for the operation, which waits by itself in PTX.
     m.effect(if together && m.depth > 0 { Op::Group(GroupOp::Pair) } else { Op::WarpBarrier }, &[lanes]);
     let mut group = lanes;
@@ -116,6 +136,26 @@ pub fn synchronise(m: &mut Machine<'_>) -> Result {
     }
     m.set(Var::GROUP, group);
     Ok(())
+}
+
+pub fn end_collective(m: &mut Machine<'_>) -> Result {
+    let outer = m.get(Var::OUTER_GROUP);
+    m.set(Var::GROUP, outer);
+    m.depth = m.depth.checked_sub(1).ok_or_else(|| m.unsupported())?;
+    Ok(())
+}
+
+/// `ELECT P, d, Q`: the lowest of the lanes where `Q` holds.
+pub fn elect(m: &mut Machine<'_>) -> Result {
+    let (is_leader, destination, stands) = (m.predicate_destination()?, m.destination()?, m.predicate()?);
+    let ballot = collective(m, Op::Vote(Vote::Ballot), &[stands]);
+    let mut leader = m.result(ballot, 0, Type::I32);
+    for op in [Op::BitReverse, Op::LeadingZeros] {
+        leader = m.apply(op, &[leader]);
+    }
+    let lane = m.make(Op::Special(Special::Lane), Type::I32, &[]);
+    m.write_predicate(is_leader, |m| m.compare(recubin_ir::Comparison::EQ, lane, leader));
+    m.write(destination, leader)
 }
 
 /// An operation of the lanes that run the instruction.
