@@ -120,7 +120,8 @@ const BLACKWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0x2d0, &[Slot::Special(Special::Multiprocessors)]),
     (0x2f8, &window(Window::Local)),
     (0x358, &[Slot::CachePolicy; 2]),
-    (0x360, SIZES),
+    (0x360, SIZES.split_at(3).0),
+    (0x370, SIZES.split_at(3).1),
     (0x37c, &[Slot::StackPointer]),
 ];
 

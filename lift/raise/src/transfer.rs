@@ -168,7 +168,11 @@ impl Program<'_> {
     pub fn branch_targets(&self, index: usize) -> Vec<u32> {
         let &Section { base, code, .. } = self.section_at(self.address(index));
         let listed = code.indirect_branches.iter().find(|branch| branch.offset == self.address(index) - base);
-        let offsets = listed.map(|branch| branch.targets.clone()).or_else(|| self.jump_table(index, base));
+        // For sm_90, ptxas 11.8 lists zeros.
+        let offsets = listed
+            .filter(|branch| !branch.targets.contains(&0))
+            .map(|branch| branch.targets.clone())
+            .or_else(|| self.jump_table(index, base));
         offsets.into_iter().flatten().map(|offset| offset.wrapping_add(base)).collect()
     }
 
