@@ -60,8 +60,13 @@ fn signatures(cubin: &Cubin) -> Vec<(String, Vec<Range<u64>>)> {
 impl Program {
     /// Loads a cubin as it is, on a GPU that it [`runs_on`](crate::runs_on).
     pub fn native(gpu: &mut dyn Device, cubin: &[u8]) -> Result<Self> {
-        let kernels = signatures(&Cubin::parse(cubin)?).into_iter().map(|(name, places)| (name, Ok(places))).collect();
-        Ok(Self { module: gpu.load(cubin)?, kernels })
+        let parsed = Cubin::parse(cubin)?;
+        Ok(Self::described(gpu.load(cubin)?, &parsed))
+    }
+
+    /// A module that is loaded already, and has the kernels of `cubin`.
+    pub fn described(module: ModuleId, cubin: &Cubin) -> Self {
+        Self { module, kernels: signatures(cubin).into_iter().map(|(name, places)| (name, Ok(places))).collect() }
     }
 
     /// Ports a module to a GPU, or lifts it for the CPU, and loads the result.

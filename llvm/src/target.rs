@@ -15,6 +15,16 @@ pub const TRIPLE: &str = "nvptx64-nvidia-cuda";
 /// NVPTX's data layout for [`TRIPLE`].
 pub const DATA_LAYOUT: &str = "e-p6:32:32-i64:64-i128:128-i256:256-v16:16-v32:32-n16:32:64";
 
+/// The parts of a target that we use.
+pub(crate) const CODE_GENERATION: InitializationConfig = InitializationConfig {
+    asm_parser: false,
+    asm_printer: true,
+    base: true,
+    disassembler: false,
+    info: true,
+    machine_code: true,
+};
+
 /// The PTX ISA of CUDA 11.8, times ten: the oldest that has every instruction that we emit.
 const BASE_PTX: u32 = 78;
 
@@ -98,7 +108,7 @@ impl Target {
     pub(crate) fn machine(self, level: OptimizationLevel) -> Result<TargetMachine> {
         static INITIALIZE: Once = Once::new();
         INITIALIZE.call_once(|| {
-            targets::Target::initialize_nvptx(&InitializationConfig::default());
+            targets::Target::initialize_nvptx(&CODE_GENERATION);
             // LLVM 22's straight-line strength reduction takes `sext(a + b)` in an address for `sext(a) + sext(b)`.
             crate::context::set_option(c"-opt-disable=slsr");
         });

@@ -3,6 +3,9 @@
 mod cli;
 mod compiled;
 mod cpu;
+mod gpu;
 mod instructions;
 mod known_answers;
 mod program;
+mod run;
+mod verify;

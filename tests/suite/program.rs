@@ -50,6 +50,21 @@ impl Sandbox {
         serde_json::from_slice(&self.read(name)).unwrap()
     }
 
+    /// Writes an array of singles as NumPy does.
+    pub fn write_floats(&self, name: &str, values: &[f32]) {
+        npyz::to_file_1d(self.path(name), values.iter().copied()).unwrap();
+    }
+
+    pub fn array<T: npyz::Deserialize>(&self, name: &str) -> Vec<T> {
+        npyz::NpyFile::new(&self.read(name)[..]).unwrap().into_vec().unwrap()
+    }
+
+    /// Compiles CUDA source to a cubin.
+    pub fn compile(&self, name: &str, source: &str, sm: u32) {
+        let toolkit = recubin_kernels::Toolkit::NEW;
+        fs::copy(toolkit.cubin(&toolkit.ptx(source, sm).unwrap(), sm).unwrap(), self.path(name)).unwrap();
+    }
+
     /// The names in one of its directories, sorted.
     pub fn list(&self, directory: &str) -> Vec<String> {
         let entries = fs::read_dir(self.path(directory)).unwrap();

@@ -32,6 +32,8 @@ pub struct Llvm {
     pub major: u32,
     /// The Debian packages that provide it.
     pub apt: Vec<String>,
+    /// What it takes besides to link it statically.
+    pub apt_static: Vec<String>,
 }
 
 /// A download that is unpacked into the cache.

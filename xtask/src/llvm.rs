@@ -11,12 +11,21 @@ pub fn install(llvm: &Llvm) -> Result<()> {
         return Ok(());
     }
     let packages = llvm.apt.join(" ");
-    eprintln!("Installing {packages} with apt");
-    let installed = apt("update").and_then(|()| apt(&format!("install --yes --no-install-recommends {packages}")));
-    installed.with_context(|| {
+    apt_install(&packages).with_context(|| {
         let major = llvm.major;
         format!("LLVM {major} is needed: install {packages}, or put the llvm-config of LLVM {major} on the PATH")
     })
+}
+
+/// Installs what a static link needs, on a machine that has dpkg. Elsewhere the linker names what is missing.
+pub fn install_static(llvm: &Llvm) -> Result<()> {
+    let query = Command::new("dpkg").arg("--status").args(&llvm.apt_static).output();
+    if query.is_ok_and(|query| !query.status.success()) { apt_install(&llvm.apt_static.join(" ")) } else { Ok(()) }
+}
+
+fn apt_install(packages: &str) -> Result<()> {
+    eprintln!("Installing {packages} with apt");
+    apt("update").and_then(|()| apt(&format!("install --yes --no-install-recommends {packages}")))
 }
 
 /// Looks where llvm-sys looks. `llvm-config` can be installed without the headers, which the build needs too.

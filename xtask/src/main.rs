@@ -1,5 +1,6 @@
 //! `cargo xtask`: installs what a job needs, then does the job. It builds without LLVM, so that it can install it.
 
+mod dist;
 mod llvm;
 
 use std::ffi::OsString;
@@ -21,8 +22,10 @@ enum Task {
     Corpus(Forwarded),
     /// Compare the decoder and the assembler with NVIDIA's disassembler; the arguments go to the comparison
     Decoding(Forwarded),
-    /// Time recubin beside nvdisasm and ptxas; the arguments go to the benchmark
+    /// Time recubin beside nvdisasm, ptxas, clang and PoCL; the arguments go to the benchmark
     Bench(Forwarded),
+    /// Pack the self-contained release archive and the GPU suite
+    Dist,
     /// Install files by their names in toolchain.toml and print their paths, or else all that the tests need
     Setup { names: Vec<String> },
 }
@@ -52,6 +55,11 @@ fn run(task: Task) -> Result<ExitCode> {
             let mut test = cargo("test");
             test.args(["--workspace", "--no-fail-fast"]);
             (test, forwarded)
+        }
+        Task::Dist => {
+            set_up("test")?;
+            llvm::install_static(&toolchain().llvm)?;
+            return dist::pack().map(|()| ExitCode::SUCCESS);
         }
         Task::Setup { names } => {
             if names.is_empty() {

@@ -2,11 +2,11 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
-use std::{ptr, sync::OnceLock};
+use std::{ptr, sync::Once};
 
 use inkwell::llvm_sys::error::{LLVMDisposeErrorMessage, LLVMErrorRef, LLVMGetErrorMessage};
 use inkwell::llvm_sys::orc2::lljit::*;
-use inkwell::targets::{CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine};
+use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine};
 use inkwell::{OptimizationLevel, module::Module};
 
 use super::abi::Entry;
@@ -14,10 +14,13 @@ use crate::{Error, Result};
 
 /// A machine with all the features of this processor.
 pub fn machine(level: OptimizationLevel) -> Result<TargetMachine> {
-    static INITIALIZED: OnceLock<Result<(), String>> = OnceLock::new();
+    static INITIALIZE: Once = Once::new();
+    // Asking for the native target would link every target into a static build.
+    #[cfg(target_arch = "x86_64")]
+    INITIALIZE.call_once(|| Target::initialize_x86(&crate::target::CODE_GENERATION));
+    #[cfg(target_arch = "aarch64")]
+    INITIALIZE.call_once(|| Target::initialize_aarch64(&crate::target::CODE_GENERATION));
     let unsupported = |why: &dyn std::fmt::Display| Error::Setup(format!("LLVM cannot compile for this host: {why}"));
-    let initialized = INITIALIZED.get_or_init(|| Target::initialize_native(&InitializationConfig::default()));
-    initialized.as_ref().map_err(|why| unsupported(why))?;
     let (triple, cpu) = (TargetMachine::get_default_triple(), TargetMachine::get_host_cpu_name().to_string());
     let (target, features) = (Target::from_triple(&triple), TargetMachine::get_host_cpu_features().to_string());
     let target = target.map_err(|why| unsupported(&why))?;

@@ -194,6 +194,9 @@ impl HostKernel {
 
         let quick = "function(sroa,early-cse,instsimplify,simplifycfg,early-cse)";
         run(&module, if specialisation.is_some() { "default<O2>" } else { quick }, &machine)?;
+        if std::env::var_os("RECUBIN_PRINT_HOST_IR").is_some() {
+            module.print_to_stderr();
+        }
         let (_mapped, entry) = jit::Mapped::new(&module, &machine, library::ENTRY)?;
         Ok(Code { _mapped, entry, points, slot_count })
     }

@@ -19,11 +19,12 @@ use super::{Outcome, input::Input, output::Output, work::PassOptions};
 /// Without --grid, every kernel is launched blind on the CPU. With it, one kernel gets that launch, and no file is
 /// written.
 #[derive(clap::Args)]
-#[command(mut_arg("file", |file| file.value_name("ORIGINAL")))]
+#[command(mut_arg("file", |file| file.value_name("ORIGINAL").index(1)), mut_arg("arguments", |all| all.index(3)))]
 pub struct Args {
     #[command(flatten)]
     original: Input,
     /// The port: a file of the same kinds, or PTX
+    #[arg(index = 2)]
     ported: PathBuf,
     /// Use the port's images for this architecture
     #[arg(long, value_name = "sm_XX")]

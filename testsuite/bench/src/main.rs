@@ -1,5 +1,6 @@
-//! `cargo xtask bench`: times `disasm`, `lift` and `port` beside nvdisasm and ptxas, and prints Markdown tables.
+//! `cargo xtask bench`: times `disasm`, `lift` `port` and `run` beside their peers, and prints Markdown tables.
 
+mod device;
 mod measure;
 
 use std::path::{Path, PathBuf};
@@ -44,6 +45,8 @@ enum Size {
     Large,
     /// The whole library, to a fatbin
     Library,
+    /// Our own kernels on the CPU device, beside clang and PoCL
+    Device,
 }
 
 struct Bench {
@@ -66,6 +69,7 @@ fn main() -> Result<()> {
             Size::Small => bench.cubin("The example", include_bytes!("../../../examples/dot.sm_52.cubin"), None)?,
             Size::Large => bench.largest_module()?,
             Size::Library => bench.library()?,
+            Size::Device => bench.device()?,
         }
     }
     Ok(())

@@ -104,6 +104,16 @@ impl Case {
         })
     }
 
+    /// The same launch, with what another run left in each of [`Case::buffers`] as its answers.
+    pub fn expecting(mut self, results: Vec<Vec<u8>>) -> Self {
+        let buffers = self
+            .arguments
+            .iter_mut()
+            .filter_map(|it| if let Argument::Buffer(buffer) = it { Some(buffer) } else { None });
+        buffers.zip(results).for_each(|(buffer, result)| buffer.expected = result);
+        self
+    }
+
     /// Holds what a launch left in each of [`Case::buffers`] against the known answers, and names the first difference.
     pub fn check(&self, results: &[Vec<u8>]) -> Result<(), String> {
         let sizes = self.buffers().map(|buffer| buffer.expected.len());

@@ -10,6 +10,7 @@ mod edges;
 pub mod instructions;
 mod nvrtc;
 mod toolkit;
+pub mod workloads;
 
 pub use case::{Argument, Buffer, Case, Element};
 pub use cases::{Suite, suites};

@@ -1,0 +1,64 @@
+//! The GPU suite: holds ports, and the CPU device, against hardware. It needs a driver and its own directory of cubins.
+
+mod bundle;
+mod check;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use recubin::runtime::Error::NoGpu;
+use recubin::{Backend, Cpu, Device, Gpu, Translator};
+
+use crate::bundle::Bundle;
+use crate::check::Suite;
+
+/// Runs the port of every test kernel on a GPU, beside the same source compiled for that GPU
+#[derive(Parser)]
+struct Args {
+    /// The compiled kernels [default: `kernels` beside this program]
+    #[arg(long, value_name = "DIR")]
+    kernels: Option<PathBuf>,
+    /// Compile the kernels into that directory, which needs the pinned toolkits, and run nothing
+    #[arg(long)]
+    prepare: bool,
+    /// Only these files of kernels and groups of instructions
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Let the CPU device stand in for the GPU. That tests the suite, and says nothing about hardware
+    #[arg(long)]
+    rehearse: bool,
+    /// Run LLVM for another copy of this program
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+fn main() -> ExitCode {
+    run(Args::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(args: Args) -> Result<ExitCode> {
+    let program = std::env::current_exe()?;
+    let bundle =
+        Bundle { directory: args.kernels.unwrap_or_else(|| program.with_file_name("kernels")), only: args.only };
+    if args.worker {
+        return Ok(recubin::llvm::serve().map(|()| ExitCode::SUCCESS)?);
+    } else if args.prepare {
+        return bundle.prepare().map(|()| ExitCode::SUCCESS);
+    }
+    let device: Box<dyn Device> = match (!args.rehearse).then(Gpu::open) {
+        None => Box::new(Cpu::default()),
+        Some(Err(absent @ NoGpu(_))) => {
+            println!("Skipped, since {absent}.");
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some(gpu) => Box::new(gpu?),
+    };
+    let translator = Translator { backend: Backend::with_workers(program, ["--worker"]), ..Translator::default() };
+    let failures = Suite { device, translator, bundle, failures: 0 }.run()?;
+    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
