@@ -28,6 +28,23 @@ KERNEL local_overrun(int* out, int index) {
   out[THREAD] = cells[out[THREAD] & 7];
 }
 
+// One check covers the accesses of an unrolled turn.
+KERNEL overrun_in_a_loop(int* out, int count) {
+  int sum = 0;
+  if (THREAD == 9)
+    for (const int* next = out; count--;) sum ^= *next++;
+  out[THREAD] = sum;
+}
+
+// The bounds of both loops are found by induction, and the second is one too large.
+KERNEL overrun_in_strides(int* out, int last) {
+#pragma unroll 1
+  for (int i = THREAD; i < last; i += blockDim.x * gridDim.x) out[i] = 1;
+  if (THREAD > 0) return;
+#pragma unroll 1
+  for (int i = last; i > 0; i /= 2) out[i] = 2;
+}
+
 KERNEL traps(int* out, int thread) {
   if (THREAD == thread) __trap();
   out[THREAD] = 1;

@@ -1,7 +1,8 @@
 //! What compiled code and the CPU device agree on.
 //!
 //! Kernels compute with *device addresses*. Each access turns one into a pointer of the host, and is checked on the
-//! way unless it has been proved to be in bounds.
+//! way unless it has been proved to be in bounds. Specialised code also takes it that global memory lies at its device
+//! addresses.
 
 use std::ffi::c_void;
 
@@ -47,6 +48,8 @@ pub type Service =
 pub struct Uniforms {
     pub service: Service,
     pub host: *mut c_void,
+    /// Null. Specialised code adds global addresses to it, since LLVM sees no stride in a pointer made from a number.
+    pub origin: *mut u8,
     pub block_index: [u32; 3],
     pub block_size: [u32; 3],
     pub grid_size: [u32; 3],
@@ -92,6 +95,17 @@ pub struct Site {
     /// The address of its SASS instruction.
     pub origin: u32,
     pub access: Option<Access>,
+    pub span: Option<Span>,
+}
+
+/// The memory that several accesses lie in. In specialised code the first checks all of it, and the others nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    /// The site of the first.
+    pub leader: usize,
+    /// The place of this access in the span.
+    pub offset: u64,
+    pub size: u64,
 }
 
 /// An access to memory.
@@ -112,6 +126,8 @@ pub enum Space {
     Shared,
     Local,
     Parameters,
+    /// Global or constant memory.
+    Global,
     Any,
 }
 
@@ -138,6 +154,8 @@ pub enum Wait {
     Barrier(Barrier),
     /// `(lanes, ...)`.
     Warp(Collective),
+    /// [`Collective::Meet`], where the lanes are known to be all.
+    WholeWarp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

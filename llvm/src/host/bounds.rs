@@ -1,8 +1,8 @@
 //! Bounds the addresses that each access can use in a launch, so that those in bounds need no check.
 //!
 //! Addresses and the comparisons that guard them are copied out of LLVM once, as expressions of the parameters and of
-//! the thread's place. A launch then evaluates them on [`Range`]s. Values that are loaded, or carried round a loop, are
-//! known only by the comparisons.
+//! the thread's place. A launch then evaluates them on [`Range`]s. A value that is loaded is known only by the
+//! comparisons. For one that is carried round a loop, a few likely ranges are tried by induction.
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;
@@ -16,6 +16,8 @@ use super::survey::{Role, Survey};
 const MAX_DEPTH: u32 = 48;
 /// The most comparisons that are held against one access; the nearest count.
 const MAX_FACTS: usize = 24;
+/// Further values of loops count as unknown, which keeps a launch quick.
+const MAX_CARRIED: usize = 64;
 
 /// The special registers that a launch bounds, three axes each.
 const REGISTERS: [&str; 4] = ["tid", "ctaid", "ntid", "nctaid"];
@@ -33,6 +35,8 @@ enum Node {
         from: usize,
     },
     OneOf(Vec<usize>),
+    /// By its number among the [`Carried`].
+    Carried(usize),
     /// One of two, which compares so with the other.
     Extreme(Predicate, usize, usize),
 }
@@ -43,7 +47,17 @@ type Fact = (usize, Predicate, usize);
 /// A site, the node of its address, and its alignment.
 type Access = (usize, usize, u64);
 
+/// A value at the top of a loop.
+struct Carried {
+    bits: u32,
+    /// What it gets from each block before it, with what is known there: from outside the loop, and from within.
+    entering: Vec<(usize, Vec<Fact>)>,
+    returning: Vec<(usize, Vec<Fact>)>,
+}
+
 pub struct Bounds {
+    /// Each with its number, those of outer loops first.
+    carried: Vec<(usize, Carried)>,
     /// Each with its width.
     nodes: Vec<(Node, u32)>,
     /// For each block with accesses: what is known there.
@@ -57,11 +71,14 @@ struct Extractor<'a> {
     survey: &'a Survey,
     nodes: Vec<(Node, u32)>,
     known: HashMap<Value, usize>,
+    /// The phis that have become [`Node::Carried`].
+    phis: Vec<Value>,
 }
 
 impl Bounds {
     pub fn new<'a>(editor: &'a Editor<'a>, kernel: Value, survey: &'a Survey) -> Self {
-        let mut extractor = Extractor { editor, kernel, survey, nodes: Vec::new(), known: HashMap::new() };
+        let mut extractor =
+            Extractor { editor, kernel, survey, nodes: Vec::new(), known: HashMap::new(), phis: Vec::new() };
         let mut accesses = vec![Vec::new(); survey.graph.blocks.len()];
         for (site, item) in survey.items.iter().enumerate() {
             if let (Role::Access(operand), Some(access), Some(block)) =
@@ -75,18 +92,22 @@ impl Bounds {
         let dominators = survey.graph.dominators();
         let used = accesses.into_iter().enumerate().filter(|(_, accesses)| !accesses.is_empty());
         let blocks = used.map(|(block, accesses)| (extractor.facts(block, &dominators), accesses)).collect();
-        Self { nodes: extractor.nodes, blocks, site_count: survey.items.len() }
+        let mut carried = Vec::new();
+        while let Some(&phi) = extractor.phis.get(carried.len()) {
+            carried.push((carried.len(), extractor.carried(phi, &dominators)));
+        }
+        carried.sort_by_key(|&(number, _)| extractor.phis[number].block().map(|block| survey.graph.number(block)));
+        Self { carried, nodes: extractor.nodes, blocks, site_count: survey.items.len() }
     }
 
     /// For each site that is an access known to be aligned: the first and the last address that it can start at.
     pub fn evaluate(&self, parameters: &[u8], grid: [u32; 3], block: [u32; 3]) -> Vec<Option<RangeInclusive<u64>>> {
-        let mut anywhere =
-            Evaluator { bounds: self, parameters, grid, block, limits: Vec::new(), known: HashMap::new() };
-        let mut found = vec![None; self.site_count];
+        let unknown = vec![None; self.carried.len()];
+        let (mut launch, mut found) =
+            (Launch { bounds: self, parameters, grid, block, carried: unknown }, vec![None; self.site_count]);
+        self.carried.iter().for_each(|(number, carried)| launch.induce(*number, carried));
         for (facts, accesses) in &self.blocks {
-            let limits =
-                facts.iter().map(|&(node, predicate, other)| (node, predicate, anywhere.range(other))).collect();
-            let mut here = Evaluator { limits, known: HashMap::new(), ..anywhere };
+            let mut here = launch.given(facts);
             for &(site, address, alignment) in accesses {
                 let Range { low, high, zeros } = here.range(address).read(64, false);
                 found[site] = (zeros >= alignment.trailing_zeros()).then_some(low as u64..=high as u64);
@@ -135,7 +156,11 @@ impl Extractor<'_> {
             LLVMPHI => {
                 let block = survey.graph.number(value.block()?);
                 let is_carried = survey.graph.predecessors[block].iter().any(|&from| from >= block);
-                Node::OneOf((!is_carried).then(|| (0..value.operands().len()).map(operand).collect())?)
+                if !is_carried {
+                    return Some(Node::OneOf((0..value.operands().len()).map(operand).collect()));
+                }
+                (self.phis.len() < MAX_CARRIED).then(|| self.phis.push(value))?;
+                Node::Carried(self.phis.len() - 1)
             }
             LLVMGetElementPtr => {
                 let (mut sum, (constant, terms)) = (operand(0), editor.offsets(value));
@@ -161,6 +186,17 @@ impl Extractor<'_> {
                 _ => return None,
             },
         })
+    }
+
+    fn carried(&mut self, phi: Value, dominators: &[usize]) -> Carried {
+        let mut carried = Carried { bits: phi.ty().bits().unwrap_or(64), entering: Vec::new(), returning: Vec::new() };
+        let top = phi.block().map(|block| self.survey.graph.number(block));
+        for (value, from) in phi.incoming() {
+            let from = self.survey.graph.number(from);
+            let side = if Some(from) < top { &mut carried.entering } else { &mut carried.returning };
+            side.push((self.node(value, MAX_DEPTH), self.facts(from, dominators)));
+        }
+        carried
     }
 
     /// What the branches that lead to a block have found.
@@ -203,11 +239,52 @@ fn relatives(predicate: Predicate) -> (Predicate, Predicate) {
     found.unwrap_or((if predicate == LLVMIntEQ { LLVMIntNE } else { LLVMIntEQ }, predicate))
 }
 
-struct Evaluator<'a> {
+struct Launch<'a> {
     bounds: &'a Bounds,
     parameters: &'a [u8],
     grid: [u32; 3],
     block: [u32; 3],
+    /// What has been shown of each [`Carried`], or is assumed for the moment.
+    carried: Vec<Option<Range>>,
+}
+
+impl Launch<'_> {
+    fn given(&self, facts: &[Fact]) -> Evaluator<'_> {
+        let mut anywhere = Evaluator { launch: self, limits: Vec::new(), known: HashMap::new() };
+        let limits = facts.iter().map(|&(node, predicate, other)| (node, predicate, anywhere.range(other))).collect();
+        Evaluator { launch: self, limits, known: HashMap::new() }
+    }
+
+    fn union(&self, incoming: &[(usize, Vec<Fact>)], bits: u32) -> Range {
+        let ranges = incoming.iter().map(|(node, facts)| self.given(facts).range(*node).read(bits, true));
+        ranges.reduce(Range::union).unwrap_or(Range::any(bits).read(bits, true))
+    }
+
+    /// Looks for a range that holds on entry and that a turn of the loop keeps: for a value that rises to the loop's
+    /// bound, that shrinks towards zero, or that falls to the bound.
+    fn induce(&mut self, number: usize, Carried { bits, entering, returning }: &Carried) {
+        let (first, later) = (self.union(entering, *bits), self.union(returning, *bits));
+        let ends = [
+            (first.low, first.high.max(later.high)),
+            (first.low.min(0), first.high),
+            (first.low.min(later.low), first.high),
+        ];
+        for (low, high) in ends {
+            self.carried[number] = Some(Range { low, high, zeros: first.zeros });
+            for zeros in [first.zeros.min(self.union(returning, *bits).zeros), 0] {
+                self.carried[number] = Some(Range { low, high, zeros });
+                let next = self.union(returning, *bits);
+                if next.low >= low && next.high <= high && next.zeros >= zeros {
+                    return;
+                }
+            }
+        }
+        self.carried[number] = None;
+    }
+}
+
+struct Evaluator<'a> {
+    launch: &'a Launch<'a>,
     limits: Vec<(usize, Predicate, Range)>,
     known: HashMap<usize, Range>,
 }
@@ -217,21 +294,23 @@ impl Evaluator<'_> {
         if let Some(&known) = self.known.get(&index) {
             return known;
         }
-        let (ref node, bits) = self.bounds.nodes[index];
+        let Launch { bounds, parameters, grid, block, ref carried } = *self.launch;
+        let (ref node, bits) = bounds.nodes[index];
         let mut range = match *node {
             Node::Unknown => Range::any(bits),
+            Node::Carried(number) => carried[number].unwrap_or(Range::any(bits)),
             Node::Constant(value) => Range::exactly(value),
             Node::Parameter(offset) => {
-                let bytes = &self.parameters[offset..][..bits.div_ceil(8) as usize];
+                let bytes = &parameters[offset..][..bits.div_ceil(8) as usize];
                 Range::exactly(bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
             }
             Node::Register(register, axis) => {
-                let size = [self.block, self.grid][register % 2][axis].into();
+                let size = [block, grid][register % 2][axis].into();
                 if register < 2 { Range::between(0, size - 1) } else { Range::between(size, size) }
             }
             Node::Binary(opcode, x, y) => self.range(x).apply(opcode, self.range(y), bits),
-            Node::Resize { from, .. } if self.bounds.nodes[from].1 >= bits => self.range(from),
-            Node::Resize { signed, from } => self.range(from).read(self.bounds.nodes[from].1, signed),
+            Node::Resize { from, .. } if bounds.nodes[from].1 >= bits => self.range(from),
+            Node::Resize { signed, from } => self.range(from).read(bounds.nodes[from].1, signed),
             Node::OneOf(ref all) => {
                 all.iter().map(|&one| self.range(one).read(bits, true)).reduce(Range::union).unwrap_or(Range::any(bits))
             }

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::abi::{Barrier, Collective, Reduction, Request, Uniforms, Wait};
-use super::floats;
+use super::{api::Value, floats};
 
 pub enum Lowering {
     /// The host's code generator knows it.
@@ -118,8 +118,9 @@ const NATIVE: [&str; 36] = [
     "roundeven",
 ];
 
-/// `first` is the first argument, if that is a constant. `None` means that the host cannot run the call.
-pub fn lower(name: &str, first: Option<u64>) -> Option<Lowering> {
+/// `None` means that the instruction is no call, or one that the host cannot run.
+pub fn lower(call: Value) -> Option<Lowering> {
+    let (name, first) = (call.callee()?, call.arguments().first().and_then(|first| first.constant()));
     let words: Vec<_> = name.split('.').collect();
     let mut suffix = "";
     let function = match words[..] {
@@ -145,6 +146,10 @@ pub fn lower(name: &str, first: Option<u64>) -> Option<Lowering> {
             body.wait(Wait::Block, &[]);
             body.finish("void", "")
         }
+        ["llvm", "nvvm", "bar", "warp", "sync"] if first == Some(u32::MAX.into()) => {
+            suffix = ".all";
+            Function { wait: Some(Wait::WholeWarp), ..collective(&words[2..])? }
+        }
         ["llvm", "nvvm", "barrier", "cta", ref form @ ..] => barrier(form),
         ["llvm", "nvvm", ref rest @ ..] => {
             collective(rest).or_else(|| integer(rest)).or_else(|| floats::lower(rest))?
@@ -158,6 +163,11 @@ pub fn lower(name: &str, first: Option<u64>) -> Option<Lowering> {
         name,
         wait: function.wait,
     })
+}
+
+/// Whether an instruction is a call that waits for other threads.
+pub fn waits(instruction: Value) -> bool {
+    matches!(lower(instruction), Some(Lowering::Library { wait: Some(_), .. }))
 }
 
 fn ending(call: &str) -> Function {

@@ -82,7 +82,7 @@ unknown:
 define i32 @host.ordered(i32 %i, i32 %first, i32 %end) {
   %wanted = call i32 @host.uniform(i64 $REVERSE)
   %asked = icmp ne i32 %wanted, 0
-  %reverse = and i1 %asked, $CAN_REVERSE
+  %reverse = select i1 $IS_SPECIALISED, i1 false, i1 %asked
   %sum = add i32 %first, %end
   %not = xor i32 %i, -1
   %mirrored = add i32 %sum, %not
@@ -220,11 +220,18 @@ define ptr @host.resolve(i32 %site, i64 %address, i64 %size) {
 
 %Window = type { i64, i64, ptr }
 
-define ptr @host.proved(i32 %site, i64 %address) {
-  %all = call ptr @host.windows()
-  %third = getelementptr inbounds %Window, ptr %all, i32 %site, i32 2
-  %displacement = load ptr, ptr %third, !invariant.load !0
-  %pointer = getelementptr i8, ptr %displacement, i64 %address
+define ptr @host.proved(i64 %address) {
+  %all = call ptr @host.uniforms()
+  %place = getelementptr inbounds i8, ptr %all, i64 $ORIGIN
+  %origin = load ptr, ptr %place, !invariant.load !0
+  %pointer = getelementptr i8, ptr %origin, i64 %address
+  ret ptr %pointer
+}
+
+define ptr @host.checked.global(i32 %site, i64 %address, i64 %size, i64 %shift) {
+  %found = call ptr @host.checked(i32 %site, i64 %address, i64 %size, i64 %shift)
+  %same = call ptr @host.proved(i64 %address)
+  %pointer = select i1 $IS_SPECIALISED, ptr %same, ptr %found
   ret ptr %pointer
 }
 
@@ -245,6 +252,11 @@ miss:
 hit:
   %displacement = load ptr, ptr %third
   %pointer = getelementptr i8, ptr %displacement, i64 %address
+  ret ptr %pointer
+}
+
+define ptr @host.plus(ptr %start, i64 %offset) {
+  %pointer = getelementptr inbounds i8, ptr %start, i64 %offset
   ret ptr %pointer
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::abi::{Access, LOCAL, PARAMETERS, Point, SHARED, Space, Wait};
+use super::abi::{Access, LOCAL, PARAMETERS, Point, SHARED, Space, Span, Wait};
 use super::api::{Editor, Opcode, Rmw, Value};
 use super::intrinsics::{self, Lowering};
 use super::survey::{Item, Role, Survey};
@@ -14,7 +14,7 @@ pub fn definitions(survey: &Survey) -> Result<(String, bool)> {
     for Item { instruction, role, site } in &survey.items {
         waits |= matches!(role, Role::BackEdge { polls: true });
         let Role::Call = role else { continue };
-        let lowering = lowering(*instruction).ok_or_else(|| {
+        let lowering = intrinsics::lower(*instruction).ok_or_else(|| {
             let what = instruction.callee().filter(|name| !name.is_empty()).map(|name| format!("the call to {name:?}"));
             let what = what.as_deref().unwrap_or("inline assembly or a call through a pointer");
             Error::Rejected(format!("the CPU device cannot run {what} at {:#06x}", site.origin))
@@ -27,14 +27,11 @@ pub fn definitions(survey: &Survey) -> Result<(String, bool)> {
     Ok((definitions.into_values().collect(), waits))
 }
 
-fn lowering(call: Value) -> Option<Lowering> {
-    intrinsics::lower(&call.callee()?, call.arguments().first().and_then(|first| first.constant()))
-}
-
-/// `proved` says of each site whether it needs no check. Returns the waits, by site number.
-pub fn lower(editor: &Editor<'_>, kernel: Value, survey: &Survey, proved: &[bool]) -> HashMap<u64, Point> {
+/// In specialised code, `proved` says of each site whether it needs no check. Returns the waits, by site number.
+pub fn lower(editor: &Editor<'_>, kernel: Value, survey: &Survey, proved: Option<&[bool]>) -> HashMap<u64, Point> {
     keep_polled_values(editor, survey);
-    let mut waits = HashMap::new();
+    let (mut waits, mut spans) = (HashMap::new(), HashMap::new());
+    let is_proved = |site: usize| proved.is_some_and(|proved| proved[site]);
     // Found first, because lowering one load hides what the next one's pointer is made of.
     let known: Vec<_> =
         survey.items.iter().map(|item| survey.parameter_bytes(editor, kernel, item.instruction)).collect();
@@ -44,14 +41,33 @@ pub fn lower(editor: &Editor<'_>, kernel: Value, survey: &Survey, proved: &[bool
         match (*role, site.access, known) {
             (.., Some(bytes)) => instruction.replace(parameter(editor, instruction, bytes.start)),
             (Role::Access(operand), Some(access), _) => {
-                lower_access(editor, instruction, operand, access, id, proved.get(number) == Some(&true));
+                let (pointer, shift) =
+                    (instruction.operand(operand), editor.i64(access.alignment.trailing_zeros().into()));
+                let address = device_address(editor, pointer);
+                let host =
+                    match site.span.filter(|span| proved.is_some() && !is_proved(span.leader) && !is_proved(number)) {
+                        Some(Span { leader, offset, size }) => {
+                            let start = *spans.entry(leader).or_insert_with(|| {
+                                let start = editor.binary(Opcode::LLVMSub, address, editor.i64(offset));
+                                locate(editor, Access { size, ..access }, [id, start, shift], false)
+                            });
+                            editor.call("host.plus", editor.pointer(), &[start, editor.i64(offset)])
+                        }
+                        None if access.size == 0 => {
+                            let length = editor.cast(Opcode::LLVMZExt, instruction.operand(2), editor.integer(64));
+                            let host = editor.call("host.resolve", editor.pointer(), &[id, address, length]);
+                            editor.cast(Opcode::LLVMAddrSpaceCast, host, pointer.ty())
+                        }
+                        None => locate(editor, access, [id, address, shift], is_proved(number)),
+                    };
+                redirect(editor, instruction, operand, access, host);
             }
             (Role::BackEdge { polls }, ..) => {
                 editor.call(if polls { "host.poll" } else { "host.tick" }, editor.void(), &[id]);
                 wait = polls.then_some(Wait::Poll);
             }
             (Role::Unreachable, ..) => _ = editor.call("host.trap", editor.void(), &[id]),
-            _ => match lowering(instruction) {
+            _ => match intrinsics::lower(instruction) {
                 Some(Lowering::Library { name, wait: its_wait, .. }) => {
                     instruction.replace(editor.call(
                         &name,
@@ -100,30 +116,26 @@ fn parameter(editor: &Editor<'_>, like: Value, offset: u64) -> Value {
     load
 }
 
-fn lower_access(editor: &Editor<'_>, instruction: Value, operand: usize, access: Access, id: Value, proved: bool) {
-    let pointer = instruction.operand(operand);
-    let address = device_address(editor, pointer);
-    let [size, shift] = [access.size, access.alignment.trailing_zeros().into()].map(|number| editor.i64(number));
+/// The host's pointer for an access by itself.
+fn locate(editor: &Editor<'_>, access: Access, [id, address, shift]: [Value; 3], proved: bool) -> Value {
+    let size = editor.i64(access.size);
     let unchecked = editor.integer(1).constant(proved.into());
     let call = |name, arguments: &[Value]| editor.call(name, editor.pointer(), arguments);
     let confined = |name, start| {
         let offset = editor.binary(Opcode::LLVMSub, address, editor.i64(start));
         call(name, &[id, address, offset, size, shift, unchecked])
     };
-    let host = match access.space {
-        _ if access.size == 0 => {
-            let length = editor.cast(Opcode::LLVMZExt, instruction.operand(2), editor.integer(64));
-            return instruction.set_operand(
-                operand,
-                editor.cast(Opcode::LLVMAddrSpaceCast, call("host.resolve", &[id, address, length]), pointer.ty()),
-            );
-        }
+    match access.space {
         Space::Shared => confined("host.in.shared", SHARED),
         Space::Local => confined("host.in.local", LOCAL),
         Space::Parameters => confined("host.in.parameters", PARAMETERS),
-        Space::Any if proved => call("host.proved", &[id, address]),
+        Space::Global | Space::Any if proved => call("host.proved", &[address]),
+        Space::Global => call("host.checked.global", &[id, address, size, shift]),
         Space::Any => call("host.checked", &[id, address, size, shift]),
-    };
+    }
+}
+
+fn redirect(editor: &Editor<'_>, instruction: Value, operand: usize, access: Access, host: Value) {
     instruction.set_operand(operand, host);
     // From here on it marks the loads that can be repeated anywhere.
     editor.set_metadata(instruction, "invariant.load", None);

@@ -18,6 +18,7 @@ mod range;
 mod regions;
 mod roles;
 mod soft;
+mod spans;
 mod statics;
 mod survey;
 
@@ -87,7 +88,7 @@ pub struct Layout {
 pub struct Specialisation {
     /// The size of a block.
     pub block: [u32; 3],
-    /// For each site, whether it is known to stay in bounds. The device sets the window of each such site beforehand.
+    /// For each site, whether it is known to stay in bounds.
     pub proved: Vec<bool>,
 }
 
@@ -177,7 +178,7 @@ impl HostKernel {
         let library = library::text(&self.layout, specialisation.map(|it| it.block)) + &self.definitions;
         library::link(&session, &module, &library)?;
 
-        let waits = lower::lower(&editor, kernel, &survey, specialisation.map_or(&[], |it| &it.proved));
+        let waits = lower::lower(&editor, kernel, &survey, specialisation.map(|it| &it.proved[..]));
         // The vectoriser takes no code that has vectors already.
         run(&module, "always-inline,function(unreachableblockelim,scalarizer<load-store>)", &machine)?;
         let entry = find(&editor, library::ENTRY)?;

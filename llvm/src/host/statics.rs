@@ -4,8 +4,9 @@ use super::abi::SHARED;
 use super::api::{Editor, Opcode, Value};
 use crate::{Error, Result};
 
+pub const GLOBAL_SPACE: u32 = 1;
 pub const SHARED_SPACE: u32 = 3;
-const CONSTANT_SPACE: u32 = 4;
+pub const CONSTANT_SPACE: u32 = 4;
 
 /// A variable in global or constant memory.
 #[derive(Clone, Debug)]

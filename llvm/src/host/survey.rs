@@ -1,12 +1,13 @@
 //! Lists what a kernel has that the host lacks: parameters, a stack, accesses, calls and loops.
 
 use std::collections::HashMap;
-use std::ops::Range;
+use std::{iter::successors, ops::Range};
 
 use super::abi::{Access, Site, Space};
 use super::api::{Editor, Opcode, Value};
 use super::graph::Graph;
-use super::statics::SHARED_SPACE;
+use super::statics::{CONSTANT_SPACE, GLOBAL_SPACE, SHARED_SPACE};
+use super::{intrinsics, spans};
 use crate::{Error, Result};
 
 /// The most stack that a GPU gives a thread.
@@ -50,10 +51,15 @@ impl Survey {
         let by_value =
             passed.filter_map(|(index, (value, place))| kernel.by_value(index).map(|_| (value, place.start))).collect();
         let mut survey = Self { graph: Graph::new(kernel), parameters, allocas, frame_size: 0, items, by_value };
-        let mut latches = HashMap::new();
+        let (mut latches, dominators) = (HashMap::new(), survey.graph.dominators());
         for edge in survey.graph.back_edges() {
             let polls = survey.instructions_in(edge).any(is_poll);
-            *latches.entry(survey.graph.blocks[edge.0].terminator()).or_default() |= polls;
+            // The device already counts the turns of a loop that waits in each.
+            let chain = successors(Some(edge.0), |&block| (block > edge.1).then(|| dominators[block]));
+            let waits = |block: usize| survey.graph.blocks[block].instructions().into_iter().any(intrinsics::waits);
+            if polls || chain.clone().last() != Some(edge.1) || !chain.into_iter().any(waits) {
+                *latches.entry(survey.graph.blocks[edge.0].terminator()).or_default() |= polls;
+            }
         }
         let mut origin = 0;
         for instruction in kernel.instructions() {
@@ -64,10 +70,11 @@ impl Survey {
                 survey.items.push(Item {
                     instruction,
                     role: Role::BackEdge { polls },
-                    site: Site { origin, access: None },
+                    site: Site { origin, access: None, span: None },
                 });
             }
         }
+        spans::find(editor, &mut survey.items);
         Ok(survey)
     }
 
@@ -117,7 +124,7 @@ impl Survey {
         self.items.extend(found.into_iter().map(|(role, access)| Item {
             instruction,
             role,
-            site: Site { origin, access },
+            site: Site { origin, access, span: None },
         }));
         Ok(())
     }
@@ -128,6 +135,7 @@ impl Survey {
         }
         match pointer.ty().address_space() {
             Some(SHARED_SPACE) => Space::Shared,
+            Some(GLOBAL_SPACE | CONSTANT_SPACE) => Space::Global,
             _ if pointer.is(Opcode::LLVMAlloca) => Space::Local,
             _ if self.by_value.contains_key(&pointer) && !writes => Space::Parameters,
             _ => Space::Any,

@@ -71,6 +71,7 @@ impl<'a> Block<'a> {
         let uniforms = Uniforms {
             service: serve,
             host: std::ptr::null_mut(),
+            origin: std::ptr::null_mut(),
             block_index: [0; 3],
             block_size: grid.launch.block,
             grid_size: grid.launch.grid,
@@ -80,7 +81,10 @@ impl<'a> Block<'a> {
             processors: cores as u32,
             reverse: grid.settings.reverse.into(),
         };
-        let (lines, windows) = (vec![Line([0; 16]); local_line + local_size.div_ceil(line)], grid.windows.clone());
+        let (lines, windows) = (
+            vec![Line([0; 16]); local_line + local_size.div_ceil(line)],
+            vec![Window::default(); grid.layout.sites.len() + 1],
+        );
         let (clock, waits) = (Clock::new(grid.settings.patience, failed), Waits::new(threads));
         Self { grid, clock, uniforms, windows, lines, shared_line, local_line, runs: Vec::new(), waits, is_new: true }
     }
@@ -183,7 +187,7 @@ impl<'a> Block<'a> {
         self.uniforms.host = (&raw mut services).cast();
         let (parameters, first, end) = (self.grid.parameters.as_ptr().cast(), threads.start as u32, threads.end as u32);
         // SAFETY: every buffer has the size and the alignment that the code's layout asks for, the threads are of this
-        // block, and the code checks each access that the launch's windows do not vouch for.
+        // block, and the code checks each access that was not proved for this launch.
         unsafe {
             (self.grid.code.entry)(&self.uniforms, parameters, windows, lines.cast(), shared, local, point, first, end)
         };
@@ -201,9 +205,9 @@ fn find_runs(states: &[u32], runs: &mut Vec<Run>) {
     let mut first = 0;
     while let Some(&point) = states.get(first) {
         // Whole groups are compared without a branch for each thread.
-        let (groups, _) = states[first..].as_chunks::<16>();
+        let (groups, _) = states[first..].as_chunks::<32>();
         let whole = first
-            + 16 * groups.iter().take_while(|group| group.iter().fold(0, |odd, it| odd | it ^ point) == 0).count();
+            + 32 * groups.iter().take_while(|group| group.iter().fold(0, |odd, it| odd | it ^ point) == 0).count();
         let end = whole + states[whole..].iter().take_while(|&&state| state == point).count();
         runs.push(Run { point, threads: first..end });
         first = end;

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use recubin_llvm::host::{Code, Layout, abi::Window};
+use recubin_llvm::host::{Code, Layout};
 
 use super::block::{Block, Progress, Stop};
 use super::memory::Memory;
@@ -31,6 +31,7 @@ pub struct Settings<'a> {
     pub memory: &'a dyn Memory,
     pub cores: usize,
     pub patience: Patience,
+    /// Only for memory that lies at its device addresses.
     pub specialise: bool,
     /// Whether blocks and threads run from last to first.
     pub reverse: bool,
@@ -47,8 +48,6 @@ pub struct Grid<'a> {
     pub launch: Launch,
     pub parameters: &'a [u128],
     pub shared_size: usize,
-    /// What each block's windows start as.
-    pub windows: Vec<Window>,
     pub settings: &'a Settings<'a>,
 }
 

@@ -3,13 +3,14 @@
 
 use std::collections::BTreeMap;
 
-use memmap2::{MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use recubin_llvm::host::abi::Access;
 
 use crate::{Error, Result};
 
 /// Unused addresses after each buffer, so that a short overrun does not land in the next.
 const GAP: u64 = 1 << 20;
+const HUGE_PAGE: u64 = 2 << 20;
 
 /// A run of device addresses, and the memory of the host behind it.
 #[derive(Clone, Copy)]
@@ -49,6 +50,10 @@ impl Buffers {
     pub fn allocate(&mut self, size: u64, address: Option<u64>) -> Result<u64> {
         let map = MmapOptions::new().len(size.saturating_add(GAP) as usize).map_anon();
         let map = MmapRaw::from(map.map_err(|error| Error::Usage(format!("cannot allocate {size} bytes: {error}")))?);
+        if size >= HUGE_PAGE {
+            // Only a hint.
+            _ = map.advise(Advice::HugePage);
+        }
         let address = address.unwrap_or(map.as_ptr() as u64);
         self.by_address.insert(address, (map, size));
         Ok(address)

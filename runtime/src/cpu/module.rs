@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::time::{Duration, Instant};
 
-use recubin_llvm::host::abi::{LOCAL, PARAMETERS, SHARED, Space, Window};
+use recubin_llvm::host::abi::{LOCAL, PARAMETERS, SHARED, Space};
 use recubin_llvm::host::{Code, HostKernel, HostModule, Layout, Specialisation, Static};
 
 use super::grid::{Grid, Settings};
@@ -101,10 +101,9 @@ impl Kernel {
         let shared_size = (layout.shared_size + launch.shared as usize).next_multiple_of(SHARED_UNIT);
         self.check(launch, parameters.len(), shared_size)
             .map_err(|why| Error::Usage(format!("cannot launch {}: {why}", self.name)))?;
-        let mut windows = vec![Window::default(); layout.sites.len() + 1];
         let specialisation = settings.specialise.then(|| Specialisation {
             block: launch.block,
-            proved: self.prove(launch, parameters, shared_size, settings, &mut windows),
+            proved: self.prove(launch, parameters, shared_size, settings),
         });
         let code = match self.compiled.entry(specialisation) {
             Entry::Occupied(known) => known.into_mut(),
@@ -119,7 +118,7 @@ impl Kernel {
         }
         let start = Instant::now();
         let (fault, reached) =
-            Grid { name: &self.name, code, layout, launch, parameters: &padded, shared_size, windows, settings }.run();
+            Grid { name: &self.name, code, layout, launch, parameters: &padded, shared_size, settings }.run();
         Ok(Finished { fault, time: start.elapsed(), reached })
     }
 
@@ -138,17 +137,10 @@ impl Kernel {
         }
     }
 
-    /// Which sites stay in bounds throughout a launch. Those that go to global memory get their windows.
-    fn prove(
-        &self,
-        launch: Launch,
-        parameters: &[u8],
-        shared_size: usize,
-        settings: &Settings<'_>,
-        windows: &mut [Window],
-    ) -> Vec<bool> {
+    /// Which sites stay in bounds throughout a launch.
+    fn prove(&self, launch: Launch, parameters: &[u8], shared_size: usize, settings: &Settings<'_>) -> Vec<bool> {
         let (layout, reach) = (&self.host.layout, self.host.reach(parameters, launch.grid, launch.block));
-        let sites = layout.sites.iter().zip(reach).zip(windows).map(|((site, reach), window)| {
+        let sites = layout.sites.iter().zip(reach).map(|(site, reach)| {
             let (access, (first, last)) = (site.access?, reach?.into_inner());
             let within = |start: u64, size: u64| {
                 (first >= start && (last - start).checked_add(access.size)? <= size).then_some(())
@@ -157,9 +149,9 @@ impl Kernel {
                 Space::Shared => within(SHARED, shared_size as u64),
                 Space::Local => within(LOCAL, layout.frame_size as u64),
                 Space::Parameters => within(PARAMETERS, layout.parameter_room() as u64),
-                Space::Any => {
+                Space::Global | Space::Any => {
                     let extent = settings.memory.find(first, access)?;
-                    within(extent.start, extent.size).map(|()| *window = super::services::window(extent, access))
+                    within(extent.start, extent.size)
                 }
             }
         });

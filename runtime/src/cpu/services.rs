@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, PoisonError};
 use std::time::Instant;
 
-use recubin_llvm::host::abi::{Access, LOCAL, PARAMETERS, Request, SHARED, Space, Window};
+use recubin_llvm::host::abi::{Access, LOCAL, PARAMETERS, Request, SHARED, Site, Space, Window};
 
 use super::block::Stop;
 use super::grid::{Grid, Patience};
@@ -69,10 +69,15 @@ pub unsafe extern "C" fn serve(host: *mut c_void, request: Request, site: u32, t
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     // SAFETY: the caller's promise.
     let services = unsafe { &mut *host.cast::<Services<'_, '_>>() };
-    let found = services.grid.layout.sites[site as usize];
+    let mut found = services.grid.layout.sites[site as usize];
     let answer = match (request, found.access) {
         (Request::Resolve, Some(access)) => {
-            services.resolve(site, Access { size: b, ..access }, thread, a).map_err(Some)
+            services.resolve(site, Access { size: b, ..access }, thread, a).map_err(|mut kind| {
+                if let Some(culprit) = services.culprit(site, thread, a).filter(|_| b > access.size) {
+                    (found, kind) = culprit;
+                }
+                Some(kind)
+            })
         }
         (Request::Stray, Some(access)) => Err(Some(fault(access, a))),
         (Request::Tick, _) => services.clock.tick().map(|()| 1),
@@ -94,7 +99,7 @@ fn fault(Access { size, alignment, writes, .. }: Access, address: u64) -> FaultK
 }
 
 /// The window onto an extent for one kind of access.
-pub fn window(extent: Extent, access: Access) -> Window {
+fn window(extent: Extent, access: Access) -> Window {
     let count = extent.size.checked_sub(access.size).map_or(0, |last| last / access.alignment + 1);
     Window { start: extent.start, count, displacement: (extent.host as u64).wrapping_sub(extent.start) }
 }
@@ -104,6 +109,7 @@ impl Services<'_, '_> {
         let Grid { layout, shared_size, parameters, settings, .. } = self.grid;
         let start = address >> 48 << 48;
         let (host, size) = match start {
+            _ if access.space == Space::Global => return settings.memory.find(address, access),
             SHARED => (self.shared, *shared_size),
             LOCAL => (self.local.wrapping_add(thread as usize * layout.frame_stride()), layout.frame_size),
             PARAMETERS if !access.writes => (parameters.as_ptr().cast_mut().cast(), size_of_val(*parameters)),
@@ -112,14 +118,17 @@ impl Services<'_, '_> {
         Some(Extent { start, size: size as u64, host })
     }
 
+    fn locate(&self, access: Access, thread: u32, address: u64) -> Result<(Extent, *mut u8), FaultKind> {
+        let extent = self.extent(access, thread, address).filter(|_| address.is_multiple_of(access.alignment));
+        extent.and_then(|it| Some((it, it.locate(address, access.size)?))).ok_or(fault(access, address))
+    }
+
     fn resolve(&mut self, site: u32, access: Access, thread: u32, address: u64) -> Result<u64, FaultKind> {
         if access.size == 0 {
             // A copy of nothing may have any address.
             return Ok(self.shared as u64);
         }
-        let extent = self.extent(access, thread, address).filter(|_| address.is_multiple_of(access.alignment));
-        let (extent, pointer) =
-            extent.and_then(|it| Some((it, it.locate(address, access.size)?))).ok_or(fault(access, address))?;
+        let (extent, pointer) = self.locate(access, thread, address)?;
         // Each thread has a stack of its own, but they share the windows.
         if extent.start != LOCAL {
             // SAFETY: there is a window for each site, and the code that reads them is waiting for us.
@@ -128,13 +137,19 @@ impl Services<'_, '_> {
         Ok(pointer as u64)
     }
 
+    /// The first access that fails among those of the span that `leader` checks at `start`.
+    fn culprit(&self, leader: u32, thread: u32, start: u64) -> Option<(Site, FaultKind)> {
+        self.grid.layout.sites.iter().find_map(|&site| {
+            let span = site.span.filter(|span| span.leader == leader as usize)?;
+            Some((site, self.locate(site.access?, thread, start.wrapping_add(span.offset)).err()?))
+        })
+    }
+
     fn print(&mut self, thread: u32, format: u64, arguments: u64) -> Result<u64, FaultKind> {
         let access = Access { space: Space::Any, size: 1, alignment: 1, writes: false, holds_floats: false };
-        let byte = |address| {
-            let pointer = self.extent(access, thread, address).and_then(|extent| extent.locate(address, 1));
-            // SAFETY: the byte lies in an extent. Another core may write it meanwhile, as on a GPU.
-            pointer.map(|pointer| unsafe { pointer.read_volatile() }).ok_or(fault(access, address))
-        };
+        // SAFETY: the byte lies in an extent. Another core may write it meanwhile, as on a GPU.
+        let byte =
+            |address| self.locate(access, thread, address).map(|(_, pointer)| unsafe { pointer.read_volatile() });
         let (text, count) = super::print::format(format, arguments, &byte)?;
         let mut output = self.grid.settings.output.lock().unwrap_or_else(PoisonError::into_inner);
         // A kernel cannot learn that its output was lost.

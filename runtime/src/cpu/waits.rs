@@ -73,8 +73,16 @@ impl Waits {
         let mut released = std::mem::take(&mut self.spare);
         released.clear();
         let live = || runs.iter().filter_map(|run| Some((run, points.get(run.point as usize)?)));
-        if live().all(|(_, point)| point.wait == Wait::Block) && self.arrived.is_empty() {
-            released.extend(live().map(|(run, _)| run.clone()));
+        // Most rounds need no look at single lanes: nobody waits for less than a whole block, or all wait alike.
+        let all = |test: fn(Wait) -> bool| live().all(|(_, point)| test(point.wait));
+        if self.arrived.is_empty()
+            && (all(|wait| matches!(wait, Wait::Nothing | Wait::Poll | Wait::Block))
+                || all(|wait| wait == Wait::WholeWarp))
+        {
+            let is_complete = all(|wait| wait == Wait::Block);
+            released.extend(
+                live().filter(|(_, point)| is_complete || point.wait != Wait::Block).map(|(run, _)| run.clone()),
+            );
             return Ok(released);
         }
 
@@ -86,7 +94,9 @@ impl Waits {
                 alive[warp] |= lanes;
                 match point.wait {
                     Wait::Nothing | Wait::Poll => ready[warp] |= lanes,
-                    Wait::Warp(operation) => {
+                    Wait::Warp(_) | Wait::WholeWarp => {
+                        let operation =
+                            if let Wait::Warp(operation) = point.wait { operation } else { Collective::Meet };
                         let mut same_warp = self.pending.iter_mut().rev().take_while(|other| other.0 == warp);
                         match same_warp.find(|other| other.1 == operation) {
                             Some(other) => other.2 |= lanes,
