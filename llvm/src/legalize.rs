@@ -4,6 +4,7 @@
 //! lacks become helpers, and helpers and atomic operations that NVPTX has no way to say become inline PTX.
 
 use inkwell::AtomicRMWBinOp as Rmw;
+use inkwell::attributes::AttributeLoc;
 use inkwell::builder::BuilderError;
 use inkwell::module::Module;
 use inkwell::values::{BasicValue, FunctionValue, InstructionOpcode, InstructionValue};
@@ -11,7 +12,7 @@ use recubin_binary::Arch;
 use recubin_ir::{Scope, Space, Type};
 
 use crate::emit::{Code, Val};
-use crate::helpers::{self, Inline};
+use crate::helpers::{self, Inline, matrix::Operation};
 use crate::{Error, Result};
 
 /// The starts of the names of intrinsics that not every target has, each with the first that does.
@@ -29,13 +30,13 @@ const INTRODUCED: &[(&str, u32)] = &[
 /// Makes `module` fit for `arch`.
 pub fn legalize<'c>(module: Module<'c>, arch: Arch) -> Result<Module<'c>> {
     let code = Code::new(module);
-    emulate(&code.module, |first| arch.sm < first, &arch.to_string())?;
+    emulate(&code.module, |name| introduced(name).is_some_and(|first| arch.sm < first), &arch.to_string())?;
     let bug = |error: BuilderError| Error::rejected("LLVM", error);
     for function in code.module.get_functions().collect::<Vec<_>>() {
         if let Some(inline) = helpers::inline(&function.get_name().to_string_lossy(), arch.sm) {
             for call in calls(function) {
                 let operands = operands(call);
-                replace(&code, call, &inline, &operands[..operands.len() - 1], false).map_err(bug)?;
+                replace(&code, call, &inline, &operands[..operands.len() - 1]).map_err(bug)?;
             }
         }
         // Before sm_60 there is only one scope.
@@ -43,19 +44,24 @@ pub fn legalize<'c>(module: Module<'c>, arch: Arch) -> Result<Module<'c>> {
         let atomics = instructions.filter(|it| it.get_opcode() == InstructionOpcode::AtomicRMW && arch.sm >= 60);
         for atomic in atomics.collect::<Vec<_>>() {
             if let Some(inline) = system_atomic(&code, atomic) {
-                replace(&code, atomic, &inline, &operands(atomic), true).map_err(bug)?;
+                replace(&code, atomic, &inline, &operands(atomic)).map_err(bug)?;
             }
         }
     }
     Ok(code.module)
 }
 
-/// Replaces by helpers the intrinsics whose first target is one that `lacks` holds for.
-pub fn emulate(module: &Module<'_>, lacks: impl Fn(u32) -> bool, target: &str) -> Result<()> {
+/// The first target that has the intrinsic `name`, unless all do.
+fn introduced(name: &str) -> Option<u32> {
+    let listed = INTRODUCED.iter().find(|(start, _)| name.starts_with(start));
+    listed.map(|&(_, first)| first).or_else(|| Operation::named(name).map(Operation::introduced))
+}
+
+/// Replaces by helpers the intrinsics that `target` `lacks`, by name.
+pub fn emulate(module: &Module<'_>, lacks: impl Fn(&str) -> bool, target: &str) -> Result<()> {
     let is_lacking = |function: &FunctionValue<'_>| {
         let name = function.get_name().to_string_lossy();
-        let first = INTRODUCED.iter().find(|(start, _)| name.starts_with(start));
-        first.is_some_and(|&(_, first)| lacks(first)) && function.as_global_value().get_first_use().is_some()
+        name.starts_with("llvm.") && lacks(&name) && function.as_global_value().get_first_use().is_some()
     };
     while let Some(intrinsic) = module.get_functions().find(is_lacking) {
         let name = intrinsic.get_name().to_string_lossy().into_owned();
@@ -120,15 +126,19 @@ fn replace<'c>(
     old: InstructionValue<'c>,
     Inline { text, constraints }: &Inline,
     args: &[Val<'c>],
-    has_effects: bool,
 ) -> Result<(), BuilderError> {
     code.builder.position_before(&old);
     let types: Vec<_> = args.iter().map(|arg| arg.get_type()).collect();
     let signature = code.signature(old.get_type().try_into().ok(), &types);
+    let has_effects = constraints.ends_with("~{memory}");
     let ptx =
         code.context.create_inline_asm(signature, text.clone(), constraints.clone(), has_effects, false, None, false);
     let args: Vec<_> = args.iter().map(|&arg| arg.into()).collect();
-    let new = code.builder.build_indirect_call(signature, ptx, &args, "")?.try_as_basic_value().basic();
+    let call = code.builder.build_indirect_call(signature, ptx, &args, "")?;
+    if has_effects {
+        call.add_attribute(AttributeLoc::Function, code.attribute("convergent", 0));
+    }
+    let new = call.try_as_basic_value().basic();
     new.and_then(|new| new.as_instruction_value()).iter().for_each(|new| old.replace_all_uses_with(new));
     old.erase_from_basic_block();
     Ok(())

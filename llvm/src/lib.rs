@@ -18,6 +18,7 @@ mod worker;
 
 pub use context::{Session, bitcode, is_llvm_ir};
 pub use error::{Error, Result};
+pub use helpers::matrix::slow_on;
 pub use inkwell;
 pub use job::{Job, Product};
 pub use passes::Passes;

@@ -129,6 +129,9 @@ fn to_fatbin(
         }
         for (kernel, earlier) in kernels.iter_mut().zip(statuses) {
             kernel.refusal = earlier.refusal.or(kernel.refusal.take());
+            kernel.slow.extend(earlier.slow);
+            kernel.slow.sort();
+            kernel.slow.dedup();
         }
         statuses = kernels;
     }

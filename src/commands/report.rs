@@ -45,6 +45,7 @@ struct Entry<'a> {
     reason: Option<String>,
     cause: Option<&'a str>,
     address: Option<u32>,
+    slow: &'a [String],
 }
 
 impl ReportOptions {
@@ -60,7 +61,7 @@ impl Report {
     /// Lists the refusals, writes the report, and returns whether to write the output.
     pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>]) -> Result<bool> {
         let entries = work.modules.iter().zip(statuses).flat_map(|(module, kernels)| {
-            kernels.iter().map(|KernelStatus { name, refusal }| Entry {
+            kernels.iter().map(|KernelStatus { name, refusal, slow }| Entry {
                 name,
                 module: module.number,
                 from: module.cubin().map(|cubin| cubin.arch.to_string()),
@@ -68,6 +69,7 @@ impl Report {
                 reason: refusal.as_ref().map(ToString::to_string),
                 cause: refusal.as_ref().map(|refusal| refusal.cause.as_str()),
                 address: refusal.as_ref().and_then(|refusal| refusal.address),
+                slow,
             })
         });
         let kernels: Vec<_> = entries.collect();
@@ -82,6 +84,10 @@ impl Report {
                 false => "nothing was written (--keep-going writes the rest)",
             };
             eprintln!("{refused} of {} kernels refused; {consequence}", kernels.len());
+        }
+        let slow = kernels.iter().filter(|entry| !entry.slow.is_empty()).count();
+        if slow > 0 {
+            eprintln!("{slow} of {} kernels use tensor operations that the target emulates slowly", kernels.len());
         }
         if let Some(mut file) = self.file {
             let contents = Contents { format: 1, ported: kernels.len() - refused, refused, kernels };

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use recubin_binary::{self as binary, Cubin};
 use recubin_ir as ir;
 use recubin_llvm::emit::{EmitOptions, Emitter};
-use recubin_llvm::{Error, Job, Product, Session};
+use recubin_llvm::{Error, Job, Product, Session, Target};
 use recubin_raise::{Lifter, Options};
 
 use super::{Goal, KernelStatus, Refusal, Translation, Translator};
@@ -31,8 +31,9 @@ impl<'a> Unit<'a> {
         *self = Self::refused(self.source, Refusal::new(cause));
     }
 
-    fn into_status(self) -> KernelStatus {
-        KernelStatus { name: self.source.name.clone(), refusal: self.refusal }
+    fn into_status(self, target: Option<Target>) -> KernelStatus {
+        let slow = target.map_or_else(Vec::new, |target| recubin_llvm::slow_on(&self.kernel, target.arch().sm));
+        KernelStatus { name: self.source.name.clone(), refusal: self.refusal, slow }
     }
 }
 
@@ -69,7 +70,7 @@ pub fn print(translator: &Translator<'_>, cubin: &Cubin) -> Translation<String> 
     let units = lift(&lifter(translator, cubin), &cubin.kernels);
     let output = units.par_iter().map(|unit| unit.kernel.to_string()).collect();
     translator.advance(units.len());
-    Translation { output, kernels: units.into_iter().map(Unit::into_status).collect() }
+    Translation { output, kernels: units.into_iter().map(|unit| unit.into_status(None)).collect() }
 }
 
 /// The parts of the translated module. The first defines the variables.
@@ -87,7 +88,8 @@ pub fn translate(translator: &Translator<'_>, cubin: &Cubin, goal: Goal<'_>) -> 
         if goal.judge.is_none() {
             translator.advance(units.len());
         }
-        Ok((parts, units.into_iter().map(Unit::into_status).collect::<Vec<_>>()))
+        let target = (goal.product == Product::Ptx).then_some(goal.target);
+        Ok((parts, units.into_iter().map(|unit| unit.into_status(target)).collect::<Vec<_>>()))
     };
     let done: Vec<Result<_>> = batches.into_par_iter().with_max_len(1).enumerate().map(translate).collect();
     let mut translation = Translation { output: Vec::new(), kernels: Vec::new() };

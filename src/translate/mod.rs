@@ -61,6 +61,8 @@ pub struct KernelStatus {
     pub name: String,
     /// Why it was not translated, if it was not.
     pub refusal: Option<Refusal>,
+    /// Its tensor operations that the target can only emulate slowly.
+    pub slow: Vec<String>,
 }
 
 /// Why a kernel was not translated.

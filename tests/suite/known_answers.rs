@@ -1,7 +1,7 @@
 //! Ports of our CUDA kernels give their known answers when every thread runs on its own.
 
-use recubin::binary::Cubin;
-use recubin_kernels::{Toolkit, suites};
+use recubin::{Target, binary::Cubin};
+use recubin_kernels::{Suite, Toolkit, suites};
 use recubin_oracle::{Module, Order, Schedule};
 
 use crate::compiled::{Compiled, assert_none, for_generations, interpret, ptxas, target, translator};
@@ -13,24 +13,26 @@ for_generations! { ports_give_the_answers:
 }
 
 fn ports_give_the_answers(toolkit: Toolkit, sm: u32) {
-    let (translator, target) = (translator(), target(if toolkit == Toolkit::OLD { 120 } else { 90 }));
-    let mut failures = Vec::new();
-    for suite in suites().into_iter().filter(|suite| suite.since <= sm) {
-        let (compiled, cases) = (Compiled::from_cuda(toolkit, suite.source, sm), suite.cases(sm));
-        let ported = translator.assemble(&compiled.cubin, target, &ptxas()).unwrap();
-        assert_same_interface(&compiled.cubin, &Cubin::parse(&ported.output.cubin).unwrap());
-        let module = Module::parse(&ported.output.ptx).unwrap();
-        failures.extend(compiled.failures(&ported, |kernel| {
-            for case in cases.iter().filter(|case| case.kernel == kernel) {
-                for schedule in [Order::Forward, Order::Reverse, Order::Seeded(sm.into())].map(Schedule::Independent) {
-                    let checked = interpret(&module, case, schedule).and_then(|results| case.check(&results));
-                    checked.map_err(|failure| format!("schedule {schedule}: {failure}"))?;
-                }
+    let target = target(if toolkit == Toolkit::OLD { 120 } else { 90 });
+    let suites = suites().into_iter().filter(|suite| suite.since <= sm);
+    assert_none(&suites.flat_map(|suite| gives_the_answers(&suite, toolkit, sm, target)).collect::<Vec<_>>());
+}
+
+/// The failures of a port of `suite` from `sm`.
+pub fn gives_the_answers(suite: &Suite, toolkit: Toolkit, sm: u32, target: Target) -> Vec<String> {
+    let (compiled, cases) = (Compiled::from_cuda(toolkit, suite.source, sm), suite.cases(sm));
+    let ported = translator().assemble(&compiled.cubin, target, &ptxas()).unwrap();
+    assert_same_interface(&compiled.cubin, &Cubin::parse(&ported.output.cubin).unwrap());
+    let module = Module::parse(&ported.output.ptx).unwrap();
+    compiled.failures(&ported, |kernel| {
+        for case in cases.iter().filter(|case| case.kernel == kernel) {
+            for schedule in [Order::Forward, Order::Reverse, Order::Seeded(sm.into())].map(Schedule::Independent) {
+                let checked = interpret(&module, case, schedule).and_then(|results| case.check(&results));
+                checked.map_err(|failure| format!("schedule {schedule}: {failure}"))?;
             }
-            Ok(())
-        }));
-    }
-    assert_none(&failures);
+        }
+        Ok(())
+    })
 }
 
 fn assert_same_interface(original: &Cubin, ported: &Cubin) {

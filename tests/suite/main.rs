@@ -6,6 +6,7 @@ mod cpu;
 mod gpu;
 mod instructions;
 mod known_answers;
+mod matrix;
 mod program;
 mod run;
 mod verify;

@@ -1,6 +1,6 @@
 //! The operations and what they mean. Each is defined for all inputs: there is no poison.
 
-use crate::Type;
+use crate::{AsyncOp, MatrixOp, Type};
 
 /// An operation. The comments give the arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -126,6 +126,8 @@ pub enum Op {
     Match,
     /// `(lanes, value)`.
     Reduce(AtomicOp),
+    Matrix(MatrixOp),
+    Async(AsyncOp),
     /// A register that changes while the thread runs.
     Sample(Counter),
     /// `(nanoseconds)`.
@@ -155,6 +157,8 @@ impl Op {
                 | Vote(_)
                 | Match
                 | Reduce(_)
+                | Matrix(_)
+                | Async(_)
                 | Sample(_)
                 | Sleep
                 | Call(_)
@@ -174,6 +178,7 @@ impl Op {
         match self {
             Self::Load { access, .. } => matches!(access, Access::Volatile),
             Self::Sample(_) => false,
+            Self::Matrix(op) => matches!(op, MatrixOp::Store(_)),
             Self::Group(op) => !matches!(op, GroupOp::Split | GroupOp::Fork | GroupOp::Join),
             _ => self.is_effect(),
         }
@@ -182,7 +187,7 @@ impl Op {
     /// Whether this is an effect in which a thread may wait for others.
     pub const fn is_collective(self) -> bool {
         use Op::*;
-        matches!(self, Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Call(_))
+        matches!(self, Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Matrix(_) | Call(_))
     }
 
     /// Whether the first two arguments can change places.

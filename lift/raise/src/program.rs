@@ -7,6 +7,7 @@ use recubin_sass::{Decoder, Instruction, Modifier, Opcode, OperandKind, SpecialR
 
 use crate::generation::{Generation, Slot, Window};
 use crate::link::{Import, Section};
+use crate::semantics::{Scoreboards, beyond_reach};
 use crate::{Reason, Refusal};
 
 /// Scheduling words keep their places in a section that starts at a multiple of this.
@@ -25,6 +26,7 @@ pub struct Program<'a> {
     words: Vec<Result<Instruction, UnknownWord>>,
     /// The windows whose address the code reads. No generic pointer leads into another.
     pub windows: Vec<Window>,
+    pub scoreboards: Scoreboards,
 }
 
 /// A function of the program other than the kernel.
@@ -44,17 +46,23 @@ impl<'a> Program<'a> {
     ) -> Result<Self, Refusal> {
         let sections = vec![Section { base: 0, code: &kernel.code, function: None }];
         let words = Vec::with_capacity(kernel.code.bytes.len() / decoder.instruction_size() as usize);
-        let mut program = Self { cubin, generation, kernel, address_taken, sections, words, windows: Vec::new() };
+        let (windows, scoreboards) = Default::default();
+        let mut program = Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards };
         let mut next = 0;
         while let Some(&Section { base, code, .. }) = program.sections.get(next) {
             next += 1;
-            if let Some(attribute) = code.unknown_attributes.iter().chain(&cubin.unknown_attributes).next() {
-                return Err(Reason::Attribute(attribute.to_string()).into());
-            }
             let first = program.words.len();
             program.words.extend(decoder.decode(&code.bytes));
             if base != 0 {
                 program.words[first..].iter_mut().for_each(|word| rebase(word, base));
+            }
+            // This comes before any other reason, so that all such kernels are refused alike.
+            let family = |it: &Instruction| Some((it.address, beyond_reach(it.opcode)?));
+            if let Some((address, family)) = program.words[first..].iter().flatten().find_map(family) {
+                return Err(program.refuse_at(address, Reason::Family(family)));
+            }
+            if let Some(attribute) = code.unknown_attributes.iter().chain(&cubin.unknown_attributes).next() {
+                return Err(Reason::Attribute(attribute.to_string()).into());
             }
             let calls_pointers = program.words[first..].iter().flatten().any(calls_absolute_pointer);
             let called = code.relocations.iter().filter_map(|relocation| Import::of(cubin, relocation, 0));
@@ -68,6 +76,7 @@ impl<'a> Program<'a> {
                 program.windows.push(window);
             }
         }
+        program.words.iter().flatten().for_each(|instruction| program.scoreboards.note(instruction));
         Ok(program)
     }
 

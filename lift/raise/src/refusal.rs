@@ -34,6 +34,8 @@ pub enum Reason {
     Encoding,
     #[error("unsupported instruction {0}")]
     Opcode(&'static str),
+    #[error("{0} is not supported")]
+    Family(&'static str),
     #[error("unsupported modifier {0}.{1}")]
     Modifier(&'static str, &'static str),
     #[error("unsupported form of {0}")]

@@ -65,6 +65,8 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
             };
             nvvm(&["redux.sync.", name], &[Type::I32], &[args[1], args[0]])
         }
+        Op::Matrix(op) => super::matrix::emit(code, op, args),
+        Op::Async(op) => super::matrix::emit_async(code, op, args),
         Op::Sample(counter) => {
             let (name, ty) = match counter {
                 Counter::Clock => ("clock64", Type::I64),

@@ -8,6 +8,7 @@ mod effects;
 mod float;
 mod function;
 mod integer;
+mod matrix;
 mod variables;
 
 use inkwell::attributes::{Attribute, AttributeLoc};

@@ -6,6 +6,7 @@
 
 mod convert;
 mod lanes;
+pub mod matrix;
 
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::module::{Linkage, Module};
@@ -30,7 +31,7 @@ pub fn inline(name: &str, sm: u32) -> Option<Inline> {
     let words: Vec<&str> = name.strip_prefix(PREFIX)?.split('.').collect();
     match words[..] {
         ["cvt", ref rest @ ..] => convert::inline(rest, sm),
-        _ => None,
+        _ => matrix::Operation::named(name).filter(|it| sm >= it.introduced())?.ptx(),
     }
 }
 
@@ -44,7 +45,7 @@ pub fn definition(name: &str) -> Option<String> {
         ["idp4a", first, second] => Some(lanes::dot(name, [first, second])),
         ["match", "any", "sync", ty @ ("i32" | "i64")] => Some(lanes::match_any(name, ty)),
         ["redux", "sync", op] => lanes::reduce(name, op),
-        _ => None,
+        _ => matrix::Operation::named(name)?.definition(name),
     })
 }
 

@@ -51,3 +51,9 @@ pub fn mix(x: u64) -> u64 {
 pub fn noise(count: u64) -> Vec<u32> {
     (0..count).map(|index| mix(index) as u32).collect()
 }
+
+/// The bits of a half that is an integer of at most eleven bits.
+pub fn half(integer: i32) -> u16 {
+    let single = (integer.abs() as f32).to_bits();
+    (single >> 13).saturating_sub(112 << 10) as u16 | u16::from(integer < 0) << 15
+}

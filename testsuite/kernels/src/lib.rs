@@ -9,6 +9,7 @@ mod cases;
 mod edges;
 pub mod instructions;
 mod nvrtc;
+pub mod products;
 mod toolkit;
 pub mod workloads;
 

@@ -130,8 +130,7 @@ pub fn nop(m: &mut Machine<'_>) -> Result {
 }
 
 pub fn wait(m: &mut Machine<'_>) -> Result {
-    m.ignore(&[Modifier::LE]);
-    if matches!(m.opcode, Opcode::DEPBAR | Opcode::TEXDEPBAR) {
+    if m.opcode == Opcode::TEXDEPBAR {
         m.operands = &[];
     }
     Ok(())

@@ -210,6 +210,11 @@ impl<'a> Machine<'a> {
         effect
     }
 
+    /// The effects of the present block.
+    pub fn effects_so_far(&self) -> &[Value] {
+        &self[self.block].effects
+    }
+
     /// The operation of the block's last effect, if that ran wherever this instruction does.
     pub fn last_effect(&mut self) -> Option<Op> {
         let last = *self[self.block].effects.last()?;

@@ -111,7 +111,7 @@ impl Machine<'_> {
     }
 
     /// The next operand as a 64-bit address.
-    fn wide_address(&mut self) -> Result<Value> {
+    pub(super) fn wide_address(&mut self) -> Result<Value> {
         let OperandKind::Memory(address) = self.bare_operand()? else { return Err(self.unsupported()) };
         let extended = self.has(Modifier::E);
         self.require(extended && address.scale == 1)?;
@@ -129,7 +129,7 @@ impl Machine<'_> {
     }
 
     /// The next operand as a pointer into `window`.
-    fn window_pointer(&mut self, window: Window) -> Result<Value> {
+    pub(super) fn window_pointer(&mut self, window: Window) -> Result<Value> {
         let OperandKind::Memory(address) = self.bare_operand()? else { return Err(self.unsupported()) };
         let base = self.register_value(address.base, 0);
         let scaled = self.shl_imm(base, address.scale.trailing_zeros());

@@ -10,10 +10,12 @@ mod compare;
 mod constant;
 mod control;
 mod convert;
+mod copy;
 mod extremes;
 mod float;
 mod half;
 mod machine;
+mod matrix;
 mod memory;
 mod multiply;
 mod operands;
@@ -25,8 +27,10 @@ use recubin_sass::{Instruction, Modifier, Opcode};
 
 pub use self::calls::Stack;
 pub use self::constant::Tables;
+pub use self::copy::Scoreboards;
 pub use self::float::answer_division_checks;
 pub use self::machine::Machine;
+pub use self::matrix::beyond_reach;
 pub use self::multiply::{partial_product, signed_correction};
 use crate::Reason;
 use crate::generation::Family;
@@ -37,6 +41,7 @@ type Result<T = ()> = std::result::Result<T, Reason>;
 impl<'a> Machine<'a> {
     /// Runs one instruction. For a transfer of control it gives the condition under which that happens.
     pub fn execute(&mut self, index: usize, instruction: &'a Instruction) -> Result<Option<Value>> {
+        self.await_copies(instruction);
         if !self.begin(index, instruction) {
             return Ok(None);
         }
@@ -155,6 +160,14 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::MEMBAR => memory::fence(m),
         O::CCTL => memory::cache_control(m),
 
+        O::LDGSTS => copy::copy(m),
+        O::LDGDEPBAR => copy::commit(m),
+        O::DEPBAR => copy::wait(m),
+        O::HMMA | O::IMMA | O::BMMA | O::DMMA | O::QMMA => matrix::multiply(m),
+        O::LDSM => matrix::load(m),
+        O::STSM => matrix::store(m),
+        O::MOVM => matrix::transpose(m),
+
         O::S2R | O::S2UR | O::CS2R | O::CS2UR => warp::special_register(m),
         O::BAR => warp::barrier(m),
         O::B2R => warp::barrier_result(m),
@@ -175,7 +188,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::LEPC | O::ULEPC => control::return_address(m),
         O::NOP => control::nop(m),
         // These wait for results or for errors, which the target's own code does where it must.
-        O::DEPBAR | O::TEXDEPBAR | O::ERRBAR | O::CGAERRBAR => control::wait(m),
+        O::TEXDEPBAR | O::ERRBAR | O::CGAERRBAR => control::wait(m),
         _ => Err(Reason::Opcode(opcode.name())),
     }
 }

@@ -5,6 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::program::tensor::Kind as TensorKind;
 use crate::program::{Access, Op, Program, Routine, Slot, Special, ZERO};
 use crate::semantics::{Format, Opcode};
 use crate::syntax::Space;
@@ -173,6 +174,14 @@ impl Roles {
                 self.may_need_lockstep |= mask.is_none();
             }
             Op::ActiveMask { .. } => (self.cooperates, self.may_need_lockstep) = (true, true),
+            Op::Tensor(tensor) => {
+                self.cooperates = true;
+                match &tensor.kind {
+                    TensorKind::Move { row, .. } => self.note_access(graph, row),
+                    TensorKind::Copy { to, from } => [to, from].into_iter().for_each(|it| self.note_access(graph, it)),
+                    _ => {}
+                }
+            }
             Op::Barrier { .. } => self.cooperates = true,
             _ => {}
         }

@@ -35,7 +35,7 @@ pub struct Block {
     pub threads: Vec<Thread>,
     pub warps: Vec<Warp>,
     pub barriers: [Barrier; 16],
-    shared: Vec<u8>,
+    pub shared: Vec<u8>,
 }
 
 /// The set bits of `mask`, from the lowest.

@@ -25,6 +25,7 @@ impl<'a> Machine<'a> {
                     self.resume(&mut block.threads[first + lane], block.id);
                 }
             }
+            Op::Tensor(ref tensor) => self.meet_at(block, warp, group, tensor)?,
             Op::Warp { kind, mask: None, .. } => self.exchange(block, warp, kind, group),
             Op::Warp { mask: Some(mask), .. } => {
                 for lane in lanes(group) {

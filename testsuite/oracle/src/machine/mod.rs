@@ -4,6 +4,7 @@ mod access;
 mod block;
 mod collective;
 pub(crate) mod memory;
+mod tensor;
 mod thread;
 mod trace;
 

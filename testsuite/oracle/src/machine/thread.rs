@@ -28,6 +28,7 @@ pub struct Thread {
     pub previous: u32,
     /// Its polling accesses since it was last seen to spin.
     polls: u32,
+    pub copies: super::tensor::Copies,
     registers: Vec<u64>,
     /// Where the running function's registers start.
     base: usize,
@@ -186,7 +187,9 @@ impl Machine<'_> {
                         }
                         Op::Sleep => polls += PATIENCE,
                         Op::Nothing | Op::Compute { .. } => {}
-                        Op::Warp { .. } | Op::Barrier { .. } | Op::ActiveMask { .. } => break Ok(Some(Pause::Meeting)),
+                        Op::Warp { .. } | Op::Barrier { .. } | Op::ActiveMask { .. } | Op::Tensor(_) => {
+                            break Ok(Some(Pause::Meeting));
+                        }
                         Op::Call(_) | Op::Return | Op::Exit => break Ok(None),
                         Op::Trap => break Err(FaultKind::Trap),
                         Op::Unsupported => {

@@ -46,6 +46,7 @@ impl Machine<'_> {
             Op::Store { access, sources } => (Some((access, true)), sources),
             Op::Atomic { access, sources, .. } => (Some((access, true)), sources),
             Op::Warp { sources, .. } => (None, sources),
+            Op::Tensor(tensor) => (None, &tensor.sources),
             Op::Barrier { source, .. } => (None, std::slice::from_ref(source)),
             _ => (None, &[]),
         };

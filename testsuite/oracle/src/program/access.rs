@@ -43,7 +43,7 @@ impl<'a> Builder<'a> {
         Some(())
     }
 
-    fn address(&mut self, opcode: &mut Opcode, operand: &Operand<'a>, size: u32) -> Option<Access> {
+    pub fn address(&mut self, opcode: &mut Opcode, operand: &Operand<'a>, size: u32) -> Option<Access> {
         let &Operand::Address(base, offset) = operand else { return None };
         let place = match base {
             Some(name) => self.place(name)?,

@@ -20,6 +20,10 @@ impl<'a> Builder<'a> {
             ("shfl" | "vote" | "match" | "redux", [result, sources @ ..]) => {
                 self.collective(opcode, result, sources)?
             }
+            ("mma" | "ldmatrix" | "stmatrix" | "movmatrix", operands) => {
+                self.matrix(opcode, instruction.opcode, operands)?
+            }
+            ("cp", operands) => self.copy(opcode, operands)?,
             ("activemask", [result]) => self.result(result).map(|result| self.emit(Op::ActiveMask { result }))?,
             ("nanosleep", _) => self.emit(Op::Sleep),
             ("membar" | "fence" | "prefetch" | "prefetchu" | "pmevent", _) => {

@@ -9,6 +9,7 @@ mod instruction;
 pub(crate) mod layout;
 pub(crate) mod order;
 mod special;
+pub(crate) mod tensor;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -129,6 +130,7 @@ pub(crate) enum Op {
         result: Slot,
         source: Slot,
     },
+    Tensor(Box<tensor::Tensor>),
     ActiveMask {
         result: Slot,
     },
@@ -146,6 +148,7 @@ impl Op {
         match self {
             Self::Load { results, .. } => results,
             Self::Warp { results, .. } => results,
+            Self::Tensor(tensor) => &tensor.results,
             Self::Compute { result, .. }
             | Self::Atomic { result, .. }
             | Self::Barrier { result, .. }

@@ -9,6 +9,7 @@ mod convert;
 mod float;
 mod format;
 mod integer;
+mod matrix;
 mod opcode;
 mod video;
 
@@ -17,6 +18,7 @@ use std::cell::Cell;
 pub use compare::comparison;
 pub use format::{Format, Round};
 pub use integer::with_carry;
+pub use matrix::Product;
 pub use opcode::{Kind, Opcode, Type, Width};
 
 use crate::random::mix;

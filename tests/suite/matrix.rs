@@ -1,0 +1,74 @@
+//! Tensor cores: every form of `mma`, and our kernels, ported to GPUs that have them and to GPUs that do not.
+
+use recubin_kernels::products::{Product, module, products};
+use recubin_kernels::{Toolkit, suites};
+use recubin_oracle::{Module, Order, Schedule};
+
+use crate::compiled::{Compiled, OnCpu, assert_none, for_generations, interpret, ptxas, target, translator};
+use crate::known_answers::gives_the_answers;
+
+for_generations! { products_agree: products_sm_70 = NEW 70, products_sm_89 = NEW 89 }
+
+/// Holds each kernel of `compiled` that has a product among `products` against the oracle's run of its own PTX.
+fn failures<T>(
+    compiled: &Compiled,
+    reference: &Module,
+    products: &[Product],
+    translation: &recubin::Translation<T>,
+    run: impl Fn(&Product) -> Result<Vec<Vec<u8>>, String> + Sync,
+) -> Vec<String> {
+    compiled.failures(translation, |kernel| {
+        let product = products.iter().find(|product| product.launch.kernel == kernel).unwrap();
+        let expected = interpret(reference, &product.launch, Schedule::Independent(Order::Forward))?;
+        let found = run(product)?;
+        let byte = expected[1].iter().zip(&found[1]).position(|(expected, found)| expected != found);
+        byte.map_or(Ok(()), |byte| Err(format!("`{}` differs in lane {}", product.opcode, byte / 8 % 32)))
+    })
+}
+
+fn products_agree(toolkit: Toolkit, sm: u32) {
+    let products = products(sm);
+    let source = module(&products, sm);
+    let (mut compiled, reference) = (Compiled::new(toolkit, &source, sm), Module::parse(&source).unwrap());
+    let (translator, mut all) = (translator(), Vec::new());
+    for to in [120, 80, 75, 52] {
+        let is_beyond = |it: &Product| it.sparse && to < if it.opcode.contains("e4m3") { 120 } else { 80 };
+        compiled
+            .cubin
+            .kernels
+            .retain(|kernel| !products.iter().any(|it| it.launch.kernel == kernel.name && is_beyond(it)));
+        let ported = translator.assemble(&compiled.cubin, target(to), &ptxas()).unwrap();
+        let port = Module::parse(&ported.output.ptx).unwrap();
+        let run = |product: &Product| interpret(&port, &product.launch, Schedule::Independent(Order::Reverse));
+        all.extend(
+            failures(&compiled, &reference, &products, &ported, run).iter().map(|it| format!("to sm_{to}: {it}")),
+        );
+    }
+    let lifted = translator.lift(&compiled.cubin).unwrap();
+    let cpu = OnCpu::new(&lifted.output, false);
+    all.extend(failures(&compiled, &reference, &products, &lifted, |product| cpu.run(&product.launch)));
+    assert_none(&all);
+}
+
+#[test]
+fn older_gpus_give_the_answers() {
+    let suite = suites().into_iter().find(|suite| suite.name == "matrix").unwrap();
+    let trips = [(70, 61), (80, 75), (80, 50)];
+    assert_none(&trips.map(|(from, to)| gives_the_answers(&suite, Toolkit::NEW, from, target(to))).concat());
+}
+
+#[test]
+fn a_port_says_what_is_slow_and_what_is_missing() {
+    let port = |from, kernel: &str, to| {
+        let mut cubin = Compiled::new(Toolkit::NEW, &module(&products(from), from), from).cubin;
+        cubin.kernels.retain(|it| it.name == kernel);
+        let status = translator().port(&cubin, target(to)).unwrap().kernels.remove(0);
+        status.refusal.map_or(status.slow.join(" "), |refusal| refusal.cause)
+    };
+    let (volta, ampere) = ("dense_m8k4_row_col_f32_f16_f16_f32", "dense_m16k16_row_col_f32_f16_f16_f32");
+    assert_eq!(port(70, volta, 75), "");
+    assert_eq!(port(70, volta, 90), "mma.m8n8k4.row.col.f32.f32");
+    assert_eq!(port(89, ampere, 75), "");
+    assert_eq!(port(89, ampere, 70), "mma.m16n8k16.row.col.f32.f32");
+    assert_eq!(port(89, &ampere.replace("dense", "sparse"), 75), "sm_75 has no mma.sp.m16n8k16.row.col.f32.f32");
+}
