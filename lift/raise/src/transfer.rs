@@ -117,7 +117,8 @@ pub fn never_runs(instruction: &Instruction) -> bool {
 /// Whether some lanes may pass over a control instruction.
 pub fn is_conditional(instruction: &Instruction) -> bool {
     let is_condition = |kind| matches!(kind, OperandKind::Predicate(_) | OperandKind::Word(Modifier::CC));
-    !instruction.guard.is_always() || instruction.operands.first().is_some_and(|operand| is_condition(operand.kind))
+    let first = instruction.operands.first().filter(|_| !synchronises_after(instruction));
+    !instruction.guard.is_always() || first.is_some_and(|operand| is_condition(operand.kind))
 }
 
 impl Program<'_> {

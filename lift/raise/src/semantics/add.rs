@@ -93,6 +93,11 @@ pub fn with_flags(m: &mut Machine<'_>, count: usize) -> Result {
         let shifted = m.shr_imm(Sign::Unsigned, wide, 16);
         terms = [m.low(shifted).into(), terms[2]][..].into();
     }
+    if m.has(Modifier::LS) {
+        m.require(count == 3 && !sets_flags)?;
+        let first = Sum::new(&terms[..2]).value(m);
+        terms = [m.shl_imm(first, 16).into(), terms[2]][..].into();
+    }
     let mut sum = Sum::new(&terms);
     if m.has(Modifier::PO) {
         let one = m.bool(true);

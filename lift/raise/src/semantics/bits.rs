@@ -282,13 +282,17 @@ pub fn find_leading(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
-/// The variables that the next operand stands for, from bit 0 up.
-fn predicate_file(m: &mut Machine<'_>) -> Result<Vec<Var>> {
-    let file = |predicate: fn(u8) -> Predicate| (0..7).filter_map(|number| Var::predicate(predicate(number))).collect();
+/// The variables that the next operand stands for, each with its bit. Kepler keeps the flags above the predicates.
+fn predicate_file(m: &mut Machine<'_>) -> Result<Vec<(u32, Var)>> {
+    let file =
+        |predicate: fn(u8) -> Predicate| (0..).zip((0..7).filter_map(move |number| Var::predicate(predicate(number))));
+    let flags = |first| (first..).zip([Var::ZERO, Var::SIGN, Var::CARRY, Var::OVERFLOW]);
     Ok(match m.bare_operand()? {
-        OperandKind::Word(Modifier::PR) if matches!(m.opcode, Opcode::P2R | Opcode::R2P) => file(Predicate::P),
-        OperandKind::Word(Modifier::UPR) => file(Predicate::Uniform),
-        OperandKind::Word(Modifier::CC) => vec![Var::ZERO, Var::SIGN, Var::CARRY, Var::OVERFLOW],
+        OperandKind::Word(Modifier::PR) if matches!(m.opcode, Opcode::P2R | Opcode::R2P) => {
+            file(Predicate::P).chain(flags(12).filter(|_| m.program.generation.family == Family::Maxwell)).collect()
+        }
+        OperandKind::Word(Modifier::UPR) => file(Predicate::Uniform).collect(),
+        OperandKind::Word(Modifier::CC) => flags(0).collect(),
         _ => return Err(m.unsupported()),
     })
 }
@@ -297,9 +301,9 @@ fn predicate_file(m: &mut Machine<'_>) -> Result<Vec<Var>> {
 pub fn predicates_to_register(m: &mut Machine<'_>) -> Result {
     let (offset, destination, file) = (m.choose(PARTS).unwrap_or(0), m.destination()?, predicate_file(m)?);
     let (a, mask) = (m.word()?, m.immediate()?);
-    m.require(mask >> file.len() == 0)?;
+    m.require(file.iter().fold(mask, |rest, (bit, _)| rest & !(1 << bit)) == 0 && mask.leading_zeros() >= offset)?;
     let mut result = m.and_imm(a, (!(mask << offset)).into());
-    for (bit, var) in (0..).zip(file).filter(|(bit, _)| mask >> bit & 1 != 0) {
+    for (bit, var) in file.into_iter().filter(|(bit, _)| mask >> bit & 1 != 0) {
         let (predicate, set, clear) = (m.get(var), m.i32(1 << (offset + bit)), m.i32(0));
         let placed = m.select(predicate, set, clear);
         result = m.or(result, placed);
@@ -312,7 +316,7 @@ pub fn register_to_predicates(m: &mut Machine<'_>) -> Result {
     let (file, mut operand) = (predicate_file(m)?, m.operand()?);
     let offset = take_suffix(&mut operand, PARTS).unwrap_or(0);
     let (a, mask) = (m.integer_of(operand, Type::I32)?, m.immediate_or(0xff)?);
-    for (bit, var) in (0..).zip(file).filter(|(bit, _)| mask >> bit & 1 != 0) {
+    for (bit, var) in file.into_iter().filter(|(bit, _)| mask >> bit & 1 != 0) {
         let isolated = m.and_imm(a, 1 << (offset + bit));
         let value = m.is_nonzero(isolated);
         m.set(var, value);
