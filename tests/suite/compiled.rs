@@ -43,7 +43,10 @@ pub struct Compiled {
 
 impl Compiled {
     pub fn new(toolkit: Toolkit, ptx: &str, sm: u32) -> Self {
-        let path = toolkit.cubin(ptx, sm).unwrap();
+        Self::read(toolkit.cubin(ptx, sm).unwrap())
+    }
+
+    pub fn read(path: PathBuf) -> Self {
         let mut cubin = Cubin::parse(&std::fs::read(&path).unwrap()).unwrap();
         let filter = KernelFilter::new(std::env::var("RECUBIN_KERNEL").ok());
         cubin.kernels.retain(|kernel| filter.matches(&kernel.name));

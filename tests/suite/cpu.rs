@@ -9,7 +9,7 @@ for_generations! { general_code_gives_the_answers:
     sm_50 = OLD 50, sm_61 = NEW 61, sm_70 = OLD 70, sm_75 = NEW 75, sm_80 = NEW 80, sm_89 = NEW 89,
 }
 for_generations! { specialised_code_gives_the_answers: specialised_sm_52 = NEW 52, specialised_sm_86 = OLD 86 }
-for_generations! { instructions_agree: instructions_sm_61 = NEW 61, instructions_sm_86 = NEW 86 }
+for_generations! { instructions_agree: instructions_sm_61 = NEW 61, instructions_sm_89 = NEW 89 }
 
 fn general_code_gives_the_answers(toolkit: Toolkit, sm: u32) {
     gives_the_answers(toolkit, sm, false);

@@ -1,20 +1,34 @@
 //! The port of each one-instruction kernel agrees on edge values with the PTX that it was compiled from.
 
-use recubin_kernels::{Toolkit, instructions::groups};
+use recubin_kernels::{
+    Toolkit,
+    instructions::{Group, groups},
+};
 use recubin_oracle::{Module, Order, Schedule};
 
 use crate::compiled::{Compiled, assert_none, for_generations, interpret, target, translator};
 
 for_generations! { ports_agree:
-    sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_75_by_11_8 = OLD 75, sm_86_by_12_9 = NEW 86,
+    sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_75_by_11_8 = OLD 75, sm_89_by_12_9 = NEW 89, sm_90_by_12_9 = NEW 90,
 }
 
 fn ports_agree(toolkit: Toolkit, sm: u32) {
+    agree(groups(), toolkit, sm, 90);
+}
+
+/// The oldest target has only the helpers' portable bodies.
+#[test]
+fn narrow_types_on_a_target_without_them() {
+    let narrow = groups().into_iter().filter(|group| ["half", "narrow"].contains(&group.name));
+    agree(narrow.collect(), Toolkit::NEW, 89, 50);
+}
+
+fn agree(groups: Vec<Group>, toolkit: Toolkit, sm: u32, to: u32) {
     let (translator, mut failures) = (translator(), Vec::new());
-    for group in groups() {
+    for group in groups {
         let source = group.ptx(sm);
         let compiled = Compiled::new(toolkit, &source, sm);
-        let ported = translator.port(&compiled.cubin, target(90)).unwrap();
+        let ported = translator.port(&compiled.cubin, target(to)).unwrap();
         let modules = [&source, &ported.output].map(|ptx| Module::parse(ptx).unwrap());
         failures.extend(compiled.failures(&ported, |kernel| {
             let form = group.forms(sm).find(|form| form.kernel == kernel).unwrap();

@@ -8,5 +8,6 @@ mod instructions;
 mod known_answers;
 mod matrix;
 mod program;
+mod random;
 mod run;
 mod verify;

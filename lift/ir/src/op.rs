@@ -53,6 +53,7 @@ pub enum Op {
     Permute,
     /// `(a, b, c)`: `c` plus the products of four pairs of bytes.
     Dot4(Sign, Sign),
+    Narrow(crate::Narrow),
     Compare(Comparison),
     /// `(condition, if_true, if_false)`.
     Select,

@@ -97,6 +97,7 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
         (Shl | Shr(_), &[x, I32]) => ty.is_integer() && x == ty,
         (Abs | PopCount | LeadingZeros | BitReverse | Half { .. }, _) => ty.is_integer() && all_same(1),
         (Permute | Dot4(..), _) => ty == I32 && all_same(3),
+        (Narrow(_), [_, ..]) => ty == I32 && all_same(args.len()),
         (Compare(_), &[x, y]) => ty == Bool && x == y && x.is_integer(),
         (Select, &[Bool, x, y]) => x == ty && y == ty,
         (Extend(_), &[x]) => ty.is_integer() && x.is_integer() && x.bits() < ty.bits(),

@@ -32,6 +32,7 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, args: &[Val<'c>], constant: O
         Op::Dot4(a, b) => {
             code.intrinsic(&["llvm.nvvm.idp4a", by_sign(a, ".s", ".u"), by_sign(b, ".s", ".u")], ty, args)
         }
+        Op::Narrow(op) => code.intrinsic(&[&crate::helpers::narrow::name(op)], ty, args),
         Op::Compare(comparison) => code.compare(predicate(comparison), x, y),
         Op::Extend(sign) => code.cast(by_sign(sign, L::SExt, L::ZExt), x, ty),
         Op::Truncate => code.cast(L::Trunc, x, ty),

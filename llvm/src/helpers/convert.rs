@@ -1,26 +1,20 @@
-//! Conversions to a narrow float that round in a direction: `recubin.cvt.{rz,rm,rp}.{f16,bf16}.{f32,f64}`.
+//! Conversions to a half that round in a direction: `recubin.cvt.{rz,rm,rp}.f16.{f32,f64}`.
 
 use super::Inline;
 
 fn llvm_type(ptx: &str) -> Option<&'static str> {
     Some(match ptx {
         "f16" => "half",
-        "bf16" => "bfloat",
         "f32" => "float",
         "f64" => "double",
         _ => return None,
     })
 }
 
-pub fn inline(words: &[&str], sm: u32) -> Option<Inline> {
+pub fn inline(words: &[&str]) -> Option<Inline> {
     let &[rounding, to, from] = words else { return None };
-    let first = match (to, rounding, from) {
-        ("f16", ..) => 0,
-        ("bf16", "rz", "f32") => 80,
-        _ => 90,
-    };
     let constraints = format!("=h,{}", if from == "f64" { 'd' } else { 'f' });
-    (sm >= first).then(|| Inline { text: format!("cvt.{rounding}.{to}.{from} $0, $1;"), constraints })
+    Some(Inline { text: format!("cvt.{rounding}.{to}.{from} $0, $1;"), constraints })
 }
 
 /// To nearest, and then one step on if that went the wrong way. The bits count the magnitude, so a step is one.

@@ -37,3 +37,23 @@ define linkonce_odr <2 x half> @recubin.fma.v2f16(<2 x half> %a, <2 x half> %b, 
   %result = fptrunc <2 x double> %wide to <2 x half>
   ret <2 x half> %result
 }
+
+define linkonce_odr <2 x half> @recubin.flush.v2f16(<2 x half> %x) #0 {
+  %bits = bitcast <2 x half> %x to <2 x i16>
+  %exponent = and <2 x i16> %bits, splat (i16 31744)
+  %sign = and <2 x i16> %bits, splat (i16 -32768)
+  %is.tiny = icmp eq <2 x i16> %exponent, zeroinitializer
+  %flushed = select <2 x i1> %is.tiny, <2 x i16> %sign, <2 x i16> %bits
+  %result = bitcast <2 x i16> %flushed to <2 x half>
+  ret <2 x half> %result
+}
+
+declare <2 x half> @recubin.flush.v2f16(<2 x half>)
+define linkonce_odr <2 x half> @recubin.fma.rn.ftz.f16x2(<2 x half> %a, <2 x half> %b, <2 x half> %c) #0 {
+  %x = call <2 x half> @recubin.flush.v2f16(<2 x half> %a)
+  %y = call <2 x half> @recubin.flush.v2f16(<2 x half> %b)
+  %z = call <2 x half> @recubin.flush.v2f16(<2 x half> %c)
+  %sum = call <2 x half> @llvm.fma.v2f16(<2 x half> %x, <2 x half> %y, <2 x half> %z)
+  %result = call <2 x half> @recubin.flush.v2f16(<2 x half> %sum)
+  ret <2 x half> %result
+}

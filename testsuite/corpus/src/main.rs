@@ -28,7 +28,7 @@ use recubin_binary::Arch;
 use recubin_oracle::{Source, mix};
 
 use library::Library;
-use ptxas::Ptxas;
+use ptxas::{Level, Ptxas};
 use recubin::Recubin;
 use tally::Tallies;
 
@@ -71,7 +71,7 @@ pub enum Part {
 
 #[derive(Args)]
 pub struct Run {
-    /// Libraries: names in toolchain.toml, or paths
+    /// Libraries: names in toolchain.toml, paths, or `random` for random kernels
     #[arg(short, long = "library", value_name = "NAME", value_delimiter = ',')]
     #[arg(default_value = "nppial-11.8,nppicc-11.8,nppidei-11.8,npps-11.8,curand-11.8")]
     libraries: Vec<String>,
@@ -96,6 +96,9 @@ pub struct Run {
     /// The compilers of the reference, which take turns
     #[arg(long, value_name = "VERSION", value_delimiter = ',', default_value = "11.8,12.9")]
     ptxas: Vec<Ptxas>,
+    /// Their levels of optimisation, which take turns too; `g` is a debug build
+    #[arg(long, value_name = "LEVEL", value_delimiter = ',', default_value = "3")]
+    ptxas_level: Vec<Level>,
     /// Hold ports from sm_70 on, too, to what the reference does in lockstep
     #[arg(long)]
     lockstep: bool,
@@ -125,6 +128,11 @@ impl Run {
         self.to[(module + (mix(self.seed, from.sm.into()) >> 32) as usize) % self.to.len()]
     }
 
+    /// The number of each library's kernels that the oracle gets.
+    fn sample_size(&self) -> usize {
+        self.sample.unwrap_or(20)
+    }
+
     fn source(&self, sm: u32) -> Source {
         if self.lockstep { Source::Lockstep } else { Source::of_generation(sm) }
     }
@@ -135,8 +143,8 @@ impl Run {
         let (mut tallies, mut quality) = (Tallies::default(), quality::Quality::default());
         for name in &self.libraries {
             let start = Instant::now();
-            let (label, bytes) = library::read(name)?;
-            let library = Library::parse(label, &bytes).with_context(|| name.clone())?;
+            let bytes = library::read(name)?;
+            let library = Library::new(self, name, &bytes).with_context(|| name.clone())?;
             tallies.absorb(porting::run(self, &library)?);
             tallies.absorb(meaning::run(self, &library)?);
             quality.measure(self, &library)?;

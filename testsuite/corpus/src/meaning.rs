@@ -7,12 +7,11 @@ use recubin_oracle::{Comparison, Module, Program, Reference, Rng, Verdict, hash_
 
 use crate::case::Case;
 use crate::library::{Library, sample};
-use crate::ptxas::Ptxas;
+use crate::ptxas::{Level, Ptxas};
 use crate::recubin::Product;
 use crate::tally::{Outcome, Row, Tallies};
 use crate::{Part, Run};
 
-const DEFAULT_SAMPLE: usize = 20;
 /// The most kernels that go through ptxas and recubin at once.
 const BATCH: usize = 24;
 
@@ -49,7 +48,7 @@ pub fn run(run: &Run, library: &Library) -> Result<Tallies> {
     let texts = library.each_module(|module| library.ptx(module))?;
     let names = |ptx: &Option<Module>| ptx.iter().flat_map(Module::kernels).map(str::to_owned).collect();
     let mut modules: Vec<Vec<String>> = texts.iter().map(names).collect();
-    sample(run, Some(run.sample.unwrap_or(DEFAULT_SAMPLE)), &mut modules);
+    sample(run, Some(run.sample_size()), &mut modules);
     let mut batches = Vec::new();
     for (module, (ptx, kernels)) in texts.iter().zip(&modules).enumerate() {
         let Some(ptx) = ptx else { continue };
@@ -98,17 +97,17 @@ impl<'a> Batch<'a> {
         Row::new(self.run, part, self.library, from)
     }
 
-    fn compiler(&self, from: Arch) -> Option<Ptxas> {
+    fn compiler(&self, from: Arch) -> Option<(Ptxas, Level)> {
         let able: Vec<_> = self.run.ptxas.iter().filter(|it| it.can_compile(self.ptx.version(), from)).collect();
-        let turn = Rng::new(mix(mix(self.run.seed, self.module as u64), from.sm.into())).index(able.len());
-        able.get(turn).map(|&&ptxas| ptxas)
+        let mut turns = Rng::new(mix(mix(self.run.seed, self.module as u64), from.sm.into()));
+        Some((**able.get(turns.index(able.len()))?, turns.pick(&self.run.ptxas_level)))
     }
 
     fn compiled(&self, from: Arch, subjects: &[&Subject]) -> Result<Tallies> {
         let names: Vec<&str> = subjects.iter().map(|subject| subject.name).collect();
         let text = self.ptx.extract(&names, from.sm)?;
-        let Some(ptxas) = self.compiler(from) else { return Ok(Tallies::default()) };
-        match (ptxas.compile(&text, from)?, subjects) {
+        let Some((ptxas, level)) = self.compiler(from) else { return Ok(Tallies::default()) };
+        match (ptxas.compile_at(&text, from, level)?, subjects) {
             (Ok(cubin), _) => self.port_and_compare(Part::Compiled, from, &cubin, subjects),
             (Err(reason), [subject]) => {
                 let mut row = self.row(Part::Compiled, Some(from));

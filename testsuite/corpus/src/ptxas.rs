@@ -19,6 +19,26 @@ pub enum Ptxas {
     V12,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Level {
+    #[value(name = "0")]
+    O0,
+    #[value(name = "1")]
+    O1,
+    #[value(name = "2")]
+    O2,
+    #[value(name = "3")]
+    O3,
+    #[value(name = "g")]
+    Debug,
+}
+
+impl Level {
+    fn option(self) -> &'static str {
+        ["-O0", "-O1", "-O2", "-O3", "-g"][self as usize]
+    }
+}
+
 impl Ptxas {
     /// Its name in `toolchain.toml`.
     pub fn name(self) -> &'static str {
@@ -39,10 +59,14 @@ impl Ptxas {
     /// The cubin, or what ptxas has against the text. No multiply and add are fused, so the cubin means just what the
     /// text does.
     pub fn compile(self, ptx: &str, arch: Arch) -> Result<Result<Vec<u8>, String>> {
+        self.compile_at(ptx, arch, Level::O3)
+    }
+
+    pub fn compile_at(self, ptx: &str, arch: Arch, level: Level) -> Result<Result<Vec<u8>, String>> {
         let directory = recubin_toolchain::cache_dir()?.join(CACHE).join(self.name());
-        let path = directory.join(format!("{:016x}-{:x}-{arch}", hash_text(ptx), ptx.len()));
+        let path = directory.join(format!("{:016x}-{:x}-{arch}{}", hash_text(ptx), ptx.len(), level.option()));
         let entry = fs::read(&path).or_else(|_| {
-            let entry = self.run(ptx, arch)?;
+            let entry = self.run(ptx, arch, level)?;
             fs::create_dir_all(&directory)?;
             let mut file = tempfile::NamedTempFile::new_in(&directory)?;
             file.write_all(&entry)?;
@@ -53,11 +77,12 @@ impl Ptxas {
     }
 
     /// The cubin, or the first error message.
-    fn run(self, ptx: &str, arch: Arch) -> Result<Vec<u8>> {
+    fn run(self, ptx: &str, arch: Arch, level: Level) -> Result<Vec<u8>> {
         let directory = tempfile::tempdir()?;
         fs::write(directory.path().join("reference.ptx"), ptx)?;
         let finished = Command::new(recubin_toolchain::install(self.name())?)
             .args(["--fmad=false", "--gpu-name", &arch.to_string(), "-o", "reference.cubin", "reference.ptx"])
+            .arg(level.option())
             .current_dir(&directory)
             .output()
             .with_context(|| format!("cannot run {}", self.name()))?;

@@ -49,6 +49,8 @@ pub enum Element {
     Integer(usize),
     /// Half precision.
     F16,
+    /// The upper half of a single.
+    Bf16,
     /// Single precision.
     F32,
     /// Double precision.
@@ -60,7 +62,7 @@ impl Element {
     pub fn size(self) -> usize {
         match self {
             Self::Integer(size) => size,
-            Self::F16 => 2,
+            Self::F16 | Self::Bf16 => 2,
             Self::F32 => 4,
             Self::F64 => 8,
         }
@@ -71,6 +73,7 @@ impl Element {
         let is_nan = |bits: u64| match self {
             Self::Integer(_) => false,
             Self::F16 => bits & 0x7fff > 0x7c00,
+            Self::Bf16 => bits & 0x7fff > 0x7f80,
             Self::F32 => f32::from_bits(bits as u32).is_nan(),
             Self::F64 => f64::from_bits(bits).is_nan(),
         };

@@ -39,6 +39,12 @@ pub fn halves() -> Vec<u64> {
     positive.into_iter().flat_map(|x| [x, x | 0x8000]).chain([0x7e00]).collect()
 }
 
+/// The bits of bfloats. 0x3f88 squared is a tie, which the least subnormal must break.
+pub fn brain_floats() -> Vec<u64> {
+    let positive = [0, 1, 0x7f, 0x80, 0x1f81, 0x3f80, 0x3f81, 0x3f88, 0x4049, 0x7e01, 0x7f7f, 0x7f80];
+    positive.into_iter().flat_map(|x| [x, x | 0x8000]).chain([0x7fc0]).collect()
+}
+
 /// A well-mixed function of `x` (SplitMix64's).
 pub fn mix(x: u64) -> u64 {
     let x = x.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15);

@@ -10,6 +10,9 @@ use crate::{Case, Element, edges};
 
 const TABLE: &str = include_str!("../instructions.txt");
 
+/// The first letters of the names of registers, as the table explains them.
+const ROLES: &str = "abcnrmszxdet";
+
 /// The most threads in a launch. Up to it, they cover every combination of the inputs' edge values.
 const MAX_THREADS: usize = 2048;
 
@@ -31,7 +34,7 @@ pub struct Form {
     pub text: String,
     /// The oldest generation that has it.
     pub since: u32,
-    is_approximate: bool,
+    pub(crate) is_approximate: bool,
 }
 
 /// The whole table.
@@ -71,7 +74,8 @@ impl Group {
 
     /// A PTX module with a kernel for each of [`Group::forms`].
     pub fn ptx(&self, sm: u32) -> String {
-        let header = format!(".version 7.8\n.target sm_{sm}\n.address_size 64\n");
+        let version = if sm < 89 { "7.8" } else { "8.8" };
+        let header = format!(".version {version}\n.target sm_{sm}\n.address_size 64\n");
         self.forms(sm).fold(header, |module, form| module + &form.ptx())
     }
 }
@@ -86,7 +90,8 @@ struct Register<'a> {
 impl Register<'_> {
     fn element(self) -> Element {
         match self.kind {
-            "f16" => Element::F16,
+            "f16" | "f16x2" => Element::F16,
+            "bf16" | "bf16x2" => Element::Bf16,
             "f32" => Element::F32,
             "f64" => Element::F64,
             "pred" => Element::Integer(1),
@@ -94,13 +99,33 @@ impl Register<'_> {
         }
     }
 
+    /// How far each element is shifted in the register.
+    fn lanes(self) -> &'static [usize] {
+        if self.kind.ends_with("x2") { &[0, 16] } else { &[0] }
+    }
+
+    fn bits(self) -> usize {
+        8 * self.element().size() * self.lanes().len()
+    }
+
     fn values(self) -> Vec<u64> {
+        if let Some(kind) = self.kind.strip_suffix("x2") {
+            let lanes = Self { kind, ..self }.values();
+            return lanes
+                .iter()
+                .enumerate()
+                .map(|(index, lane)| lanes[(index * 7 + 3) % lanes.len()] << 16 | lane)
+                .collect();
+        }
         let bits = 8 * self.element().size() as u32;
         let moderate = [0.001, 0.3, 0.5, 1.0, 1.7, 2.0, 3.1];
         let mut values = match (self.role, self.kind) {
             ("s" | "z", _) => vec![0, 1, 5, 8, 15, 16, 17, 24, 31, 32, 33, 63, 64, 65, 255],
             ("m", "f32") => moderate.map(|x| (x as f32).to_bits().into()).to_vec(),
             ("m", _) => moderate.map(f64::to_bits).to_vec(),
+            ("x", "b16") => (0..256).map(|byte| byte << 8 | byte ^ 0xa5).collect(),
+            ("x", _) => (0..2048).map(|step| (0x3500_0000 + step % 1024 * 0x4_c000) | (step / 1024) << 31).collect(),
+            (_, "bf16") => edges::brain_floats(),
             (_, "pred") => vec![0, 1],
             (_, "f16") => edges::halves(),
             (_, "f32") => edges::singles().into_iter().map(|x| x.to_bits().into()).collect(),
@@ -117,6 +142,25 @@ impl Register<'_> {
 }
 
 impl Form {
+    /// A form that is not in the table.
+    pub(crate) fn exact(text: &str) -> Self {
+        Self { kernel: String::new(), text: text.to_owned(), since: 0, is_approximate: false }
+    }
+
+    pub(crate) fn has_roles_among(&self, roles: &str) -> bool {
+        self.registers(roles).len() == self.registers(ROLES).len()
+    }
+
+    /// The name and the PTX type of each register that has one of `roles`.
+    pub(crate) fn declarations(&self, roles: &str) -> Vec<(String, String)> {
+        let declare = |register @ Register { role, kind }: Register| {
+            // There are no 8-bit registers to speak of.
+            let is_plain = !matches!(kind, "u8" | "s8") && !kind.contains("f16");
+            (format!("{role}_{kind}"), if is_plain { kind.to_owned() } else { format!("b{}", register.bits().max(16)) })
+        };
+        self.registers(roles).into_iter().map(declare).collect()
+    }
+
     fn registers(&self, roles: &str) -> Vec<Register<'_>> {
         let words = self.text.split([' ', ',', ';', '|', '!']).filter_map(|word| word.split_once('_'));
         let registers = words.filter(|(role, _)| roles.contains(role)).map(|(role, kind)| Register { role, kind });
@@ -124,7 +168,7 @@ impl Form {
     }
 
     fn inputs(&self) -> Vec<Register<'_>> {
-        self.registers("abcnrmsz")
+        self.registers("abcnrmszx")
     }
 
     fn results(&self) -> Vec<Register<'_>> {
@@ -137,27 +181,23 @@ impl Form {
         let mut ptx = format!("\n.visible .entry {}(.param .u64 inputs, .param .u64 results) {{\n", self.kernel);
         let mut line = |text: String| writeln!(ptx, "  {text};").expect("a string takes any text");
         line(".reg .u32 block, thread, flag; .reg .u64 from, to".into());
-        for Register { role, kind } in [&inputs[..], &results, &self.registers("t")].concat() {
-            // There are no 8-bit registers to speak of.
-            let held_as = if matches!(kind, "u8" | "s8" | "f16") { "b16" } else { kind };
-            line(format!(".reg .{held_as} {role}_{kind}"));
-        }
+        self.declarations(ROLES).into_iter().for_each(|(name, ty)| line(format!(".reg .{ty} {name}")));
         line("mov.u32 block, %ctaid.x; mov.u32 thread, %tid.x; mad.lo.u32 thread, block, 64, thread".into());
         for (pointer, parameter, slots) in [("from", "inputs", inputs.len()), ("to", "results", results.len())] {
             line(format!("ld.param.u64 {pointer}, [{parameter}]; cvta.to.global.u64 {pointer}, {pointer}"));
             line(format!("mad.wide.u32 {pointer}, thread, {}, {pointer}", 8 * slots));
         }
-        for (slot, Register { role, kind }) in inputs.into_iter().enumerate() {
+        for (slot, register @ Register { role, kind }) in inputs.into_iter().enumerate() {
             line(match kind {
                 "pred" => format!("ld.global.u32 flag, [from+{}]; setp.ne.u32 {role}_pred, flag, 0", 8 * slot),
-                _ => format!("ld.global.b{} {role}_{kind}, [from+{}]", &kind[1..], 8 * slot),
+                _ => format!("ld.global.b{} {role}_{kind}, [from+{}]", register.bits(), 8 * slot),
             });
         }
         line(self.text.clone());
-        for (slot, Register { role, kind }) in results.into_iter().enumerate() {
+        for (slot, register @ Register { role, kind }) in results.into_iter().enumerate() {
             line(match kind {
                 "pred" => format!("selp.u32 flag, 1, 0, {role}_pred; st.global.u8 [to+{}], flag", 8 * slot),
-                _ => format!("st.global.b{} [to+{}], {role}_{kind}", &kind[1..], 8 * slot),
+                _ => format!("st.global.b{} [to+{}], {role}_{kind}", register.bits(), 8 * slot),
             });
         }
         ptx + "  ret;\n}\n"
@@ -192,8 +232,11 @@ impl Form {
         for (index, (expected, found)) in slots.read(expected).zip(slots.read(found)).enumerate() {
             let register = results[index % results.len()];
             let element = register.element();
-            let [expected, found] = [expected, found].map(|bits| bits & u64::MAX >> (64 - 8 * element.size()));
-            if !(element.same(expected, found) || self.is_approximate && are_close(element, expected, found)) {
+            let agrees = |shift: &usize| {
+                let [x, y] = [expected, found].map(|bits| bits >> shift & u64::MAX >> (64 - 8 * element.size()));
+                element.same(x, y) || self.is_approximate && are_close(element, x, y)
+            };
+            if !register.lanes().iter().all(agrees) {
                 let (Register { role, kind }, inputs) = (register, &self.rows()[index / results.len()]);
                 return Err(format!("of {inputs:x?}, {role}_{kind} should be {expected:#x}, not {found:#x}"));
             }
@@ -204,7 +247,11 @@ impl Form {
 
 /// Within the loosest bound that PTX gives an approximate instruction in the range that we test: 2^-19, relative for
 /// most and absolute for logarithms and sines near zero. Only the latter have results between 2^-30 and 1 that need it.
+/// Sixteen bits may be one step apart.
 fn are_close(element: Element, a: u64, b: u64) -> bool {
+    if element.size() == 2 {
+        return a.abs_diff(b) == 1;
+    }
     let [a, b] =
         [a, b].map(|x| if element == Element::F32 { f32::from_bits(x as u32).into() } else { f64::from_bits(x) });
     let scale = if (2_f64.powi(-30)..1.0).contains(&a.abs()) { 1.0 } else { a.abs() };

@@ -1,8 +1,8 @@
 //! Our own test kernels, with their launches and known answers.
 //!
 //! A [`Suite`] is a CUDA file and its [`Case`]s, whose answers plain Rust computes on the host. Cases are data: they
-//! know nothing of the device that runs them. [`instructions`] adds kernels of one PTX instruction each, and
-//! [`Toolkit`] compiles both kinds with NVIDIA's tools.
+//! know nothing of the device that runs them. [`instructions`] adds kernels of one PTX instruction each,
+//! [`random`] makes larger ones of those, and [`Toolkit`] compiles them all with NVIDIA's tools.
 
 mod case;
 mod cases;
@@ -10,6 +10,7 @@ mod edges;
 pub mod instructions;
 mod nvrtc;
 pub mod products;
+pub mod random;
 mod toolkit;
 pub mod workloads;
 

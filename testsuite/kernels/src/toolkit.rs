@@ -31,8 +31,13 @@ impl Toolkit {
 
     /// Compiles PTX, without fusing multiplies and adds, and returns the path of the cubin in the cache.
     pub fn cubin(self, ptx: &str, sm: u32) -> Result<PathBuf> {
+        self.cubin_at(ptx, sm, "-O3")
+    }
+
+    /// The same at another level of optimisation.
+    pub fn cubin_at(self, ptx: &str, sm: u32, level: &str) -> Result<PathBuf> {
         let ptxas = locate(&format!("ptxas-{self}"))?;
-        let options = [&format!("--gpu-name=sm_{sm}"), "--fmad=false"];
+        let options = [&format!("--gpu-name=sm_{sm}"), "--fmad=false", level];
         cached((&ptxas, options, ptx), "cubin", |path| {
             let input = path.with_extension("ptx");
             fs::write(&input, ptx)?;

@@ -23,6 +23,7 @@ fn result_width(opcode: &str) -> u32 {
         "setp" | "testp" => 1,
         "popc" | "clz" | "bfind" => 32,
         _ if opcode.contains(".pack") => 32,
+        _ if opcode.contains("x2.f32") && opcode.contains(".e") => 16,
         _ => widths(opcode)[0] << u32::from(opcode.contains(".wide")),
     }
 }

@@ -55,12 +55,12 @@ impl Relocation {
     pub fn kind(&self) -> RelocationKind {
         // The names are those that `cuobjdump -elf` prints; the last number is the field's first bit.
         match self.number {
-            0x02 => RelocationKind::Address64,               // R_CUDA_64
-            0x04 => RelocationKind::Generic64,               // R_CUDA_G64
-            0x0d | 0x2b | 0x38 => RelocationKind::Low32, // R_CUDA_ABS32_LO_23, _20, _32
-            0x0e | 0x2c | 0x39 => RelocationKind::High32, // R_CUDA_ABS32_HI_23, _20, _32
+            0x02 => RelocationKind::Address64,                      // R_CUDA_64
+            0x04 => RelocationKind::Generic64,                      // R_CUDA_G64
+            0x0d | 0x2b | 0x38 => RelocationKind::Low32,            // R_CUDA_ABS32_LO_23, _20, _32
+            0x0e | 0x2c | 0x39 => RelocationKind::High32,           // R_CUDA_ABS32_HI_23, _20, _32
             0x0c | 0x2a | 0x37 | 0x3a => RelocationKind::Immediate, // R_CUDA_ABS32_23, _20, _32, R_CUDA_ABS47_34
-            0x4b => RelocationKind::Immediate,               // R_CUDA_ABS55_16_34
+            0x4b => RelocationKind::Immediate,                      // R_CUDA_ABS55_16_34
             _ => RelocationKind::Unknown,
         }
     }

@@ -34,7 +34,7 @@ impl Sum {
     }
 
     /// The sum of signed words, clamped to a word.
-    fn saturated(&self, b: &mut Builder<'_>) -> Value {
+    pub fn saturated(&self, b: &mut Builder<'_>) -> Value {
         let exact = self.in_type(b, Sign::Signed, Type::I64);
         let [lowest, highest] = [i32::MIN, i32::MAX].map(|limit| b.i64(i64::from(limit) as u64));
         let raised = b.apply(Op::Max(Sign::Signed), &[exact, lowest]);

@@ -1,10 +1,10 @@
 //! Conversions between numeric types. Maxwell names both types; Volta leaves out `F32` and `S32`.
 
-use recubin_ir::{Builder, FloatMode, Op, Outcomes, Rounding, Sign, Type, Value};
-use recubin_sass::Modifier;
+use recubin_ir::{Builder, FloatMode, NarrowFormat, Op, Outcomes, Rounding, Sign, Type, Value};
+use recubin_sass::{Modifier, OperandKind};
 
 use super::operands::INTEGER_TYPES;
-use super::{Machine, Result, float, half};
+use super::{Machine, Result, float, narrow};
 use crate::generation::Family;
 
 const FLOAT_TYPES: &[(Modifier, Type)] =
@@ -44,7 +44,11 @@ fn clamp(b: &mut Builder<'_>, from: Sign, mut x: Value, (sign, width): (Sign, u3
 
 /// `F2F`. Between equal types it rounds to an integer, or only applies its other modifiers.
 pub fn float_to_float(m: &mut Machine<'_>) -> Result {
-    let (to, from) = (m.expect(FLOAT_TYPES)?, m.expect(FLOAT_TYPES)?);
+    let to = m.expect(&[FLOAT_TYPES, &[(Modifier::BF16, Type::I16)]].concat())?;
+    let from = m.expect(FLOAT_TYPES)?;
+    if to == Type::I16 {
+        return m.require(from == Type::F32).and_then(|()| to_brain(m));
+    }
     let ((destination, sets_flags), a) = (m.destination_and_flags()?, m.float(from)?);
     if sets_flags {
         // Older compilers convert a zero to start a chain of `.X` tests.
@@ -64,23 +68,20 @@ pub fn float_to_float(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
+/// `F2F.BF16.F32`.
+fn to_brain(m: &mut Machine<'_>) -> Result {
+    let (destination, a, zero) = (m.destination()?, m.float(Type::F32)?, m.f32(0.0));
+    let ([a], mode) = (float::flushed(m, [a]), m.float_mode());
+    let result = narrow::pack(m, NarrowFormat::Bf16, mode.rounding, [false; 2], [zero, a]);
+    m.write(destination, result)
+}
+
 /// `FRND`.
 pub fn round(m: &mut Machine<'_>) -> Result {
     let (ty, rounding) = (float_type(m), m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest));
     let (destination, a) = (m.destination()?, m.float(ty)?);
     let operands = float::flushed(m, [a]);
     let result = m.apply(Op::Round(rounding), &operands);
-    m.write(destination, result)
-}
-
-/// `F2FP.PACK_AB d, upper, lower`.
-pub fn pack_halves(m: &mut Machine<'_>) -> Result {
-    m.ignore(&[Modifier::F16, Modifier::F32]);
-    m.expect(&[(Modifier::PACK_AB, ())])?;
-    let (mode, destination, upper, lower) =
-        (m.float_mode(), m.destination()?, m.float(Type::F32)?, m.float(Type::F32)?);
-    let lanes = [lower, upper].map(|value| m.make(Op::FConvert(mode), Type::F16, &[value]));
-    let result = half::join_lanes(m, lanes);
     m.write(destination, result)
 }
 
@@ -155,7 +156,15 @@ pub fn pack_integers(m: &mut Machine<'_>, narrow: fn(&mut Machine<'_>, (Sign, u3
 fn integer_source(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<(Value, Sign)> {
     let mut operand = m.operand()?;
     let (absolute, negate) = (std::mem::take(&mut operand.absolute), std::mem::take(&mut operand.negate));
-    let mut value = if width == 64 { m.integer_of(operand, Type::I64)? } else { m.part_of(operand, sign, width)? };
+    let mut value = match operand.kind {
+        // An immediate stands for the upper word: ptxas writes 2^53 as 0x200000.
+        OperandKind::Integer(upper) if width == 64 => {
+            m.require(m.program.generation.family == Family::Volta)?;
+            m.i64((upper as u64) << 32)
+        }
+        _ if width == 64 => m.integer_of(operand, Type::I64)?,
+        _ => m.part_of(operand, sign, width)?,
+    };
     m.require(sign == Sign::Signed || width < 32 || !negate)?;
     if absolute && sign == Sign::Signed {
         value = m.apply(Op::Abs, &[value]);

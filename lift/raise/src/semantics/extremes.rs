@@ -76,7 +76,11 @@ pub fn min_max(m: &mut Machine<'_>) -> Result {
 
 /// `VIADD d, a, b`.
 pub fn add(m: &mut Machine<'_>) -> Result {
-    let (destination, (_, ty), terms) = (m.destination()?, lane_type(m), [m.term(Type::I32)?, m.term(Type::I32)?]);
+    let (destination, (sign, ty), terms) = (m.destination()?, lane_type(m), [m.term(Type::I32)?, m.term(Type::I32)?]);
+    if (sign, ty) == (Sign::Signed, Type::I32) && m.has(Modifier::ISAT) {
+        let result = Sum::new(&terms).saturated(m);
+        return m.write(destination, result);
+    }
     let result = by_lane(m, ty, &terms, |m, terms| Sum::new(terms).value(m));
     m.write(destination, result)
 }

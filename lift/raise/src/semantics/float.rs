@@ -65,7 +65,7 @@ pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
 
 /// `d, a, b, P`: the minimum where `P` holds, else the maximum. A NaN wins only under `.NAN`.
 pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
-    let (destination, mut operands) = (m.destination()?, Vec::new());
+    let (destination, signs, mut operands) = (m.destination()?, crossed_signs(m)?, Vec::new());
     while !m.next_is_predicate() {
         operands.push(m.float(ty)?);
     }
@@ -73,16 +73,37 @@ pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
         operands.iter_mut().for_each(|operand| *operand = m.apply(Op::Flush, &[*operand]));
     }
     let result = extreme(m, &operands)?;
+    let result = with_signs(m, result, signs, 1 << 31);
     m.write(destination, result)
 }
 
 /// The minimum of `operands` where the next operand holds, else their maximum.
-pub fn extreme(m: &mut Machine<'_>, operands: &[Value]) -> Result<Value> {
+fn extreme(m: &mut Machine<'_>, operands: &[Value]) -> Result<Value> {
     let ops = if m.has(Modifier::NAN) { [Op::FMinNan, Op::FMaxNan] } else { [Op::FMin, Op::FMax] };
     let minimum = m.predicate()?;
     let extremes = ops.map(|op| operands.iter().copied().reduce(|x, y| m.apply(op, &[x, y])));
     let [Some(min), Some(max)] = extremes else { return Err(m.unsupported()) };
     Ok(m.select(minimum, min, max))
+}
+
+/// Under `.XORSIGN`, the next two operands exclusive-ored as they are before `|x|` and `-`.
+pub fn crossed_signs(m: &mut Machine<'_>) -> Result<Option<Value>> {
+    if !m.has(Modifier::XORSIGN) {
+        return Ok(None);
+    }
+    let (&[a, b, _], true) = (m.operands, m.operands.iter().all(|it| it.suffixes.is_empty())) else {
+        return Err(m.unsupported());
+    };
+    let (a, b) = (m.word_of(a.kind, 0)?, m.word_of(b.kind, 0)?);
+    Ok(Some(m.xor(a, b)))
+}
+
+/// `value` with the bits in `mask` taken from `signs`, if there are any.
+pub fn with_signs(m: &mut Machine<'_>, value: Value, signs: Option<Value>, mask: u32) -> Value {
+    let Some(signs) = signs else { return value };
+    let bits = m.bitcast(value, Type::I32);
+    let (magnitude, signs) = (m.and_imm(bits, (!mask).into()), m.and_imm(signs, mask.into()));
+    m.or(magnitude, signs)
 }
 
 /// `FSEL` moves bits as they are, so it also serves for the halves of a double.
@@ -150,6 +171,14 @@ pub fn approximate(m: &mut Machine<'_>) -> Result {
         (Modifier::COS, Cos),
         (Modifier::TANH, Tanh),
     ])?;
+    if m.has(Modifier::F16) {
+        m.require(!matches!(function, Sin | Cos))?;
+        let half = m.float(Type::F16)?;
+        let single = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]);
+        let single = m.apply(Op::Approximate(function), &[single]);
+        let result = m.make(Op::FConvert(FloatMode::IEEE), Type::F16, &[single]);
+        return m.write(destination, result);
+    }
     let mut a = m.float(Type::F32)?;
     if matches!(function, Sin | Cos) && m.program.generation.family == Family::Volta {
         a = radians(m, a);

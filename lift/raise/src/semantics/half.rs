@@ -1,43 +1,83 @@
-//! Arithmetic on pairs of half-precision floats.
+//! Arithmetic on pairs of 16-bit floats: halves, or under `.BF16_V2` bfloats. Pairs are passed around as words.
 
-use recubin_ir::{FloatMode, Op, Rounding, Sign, Type, Value};
+use recubin_ir::{Builder, FloatMode, Narrow, NarrowFormat, Op, Rounding, Sign, Type, Value};
 use recubin_sass::{FloatFormat, Modifier, OperandKind};
 
 use super::compare::{LOGIC, OUTCOMES};
 use super::operands::{Destination, take_suffix};
 use super::{Machine, Result, float};
 
+const SIGNS: u32 = 0x8000_8000;
+
+fn format(m: &mut Machine<'_>) -> NarrowFormat {
+    if m.has(Modifier::BF16_V2) { NarrowFormat::Bf16 } else { NarrowFormat::F16 }
+}
+
+/// The bits of the number one.
+fn one(format: NarrowFormat) -> u32 {
+    if format == NarrowFormat::Bf16 { 0x3f80 } else { 0x3c00 }
+}
+
 /// The next operand. An immediate is printed as two numbers, the upper lane first.
-fn pair(m: &mut Machine<'_>) -> Result<Value> {
-    let operand = m.operand()?;
+fn pair(m: &mut Machine<'_>, format: NarrowFormat) -> Result<Value> {
+    let mut operand = m.operand()?;
     if let OperandKind::Float(upper) = operand.kind {
         let OperandKind::Float(lower) = m.bare_operand()? else { return Err(m.unsupported()) };
-        return Ok(m.int(Type::F16x2, upper.to_bits(FloatFormat::F16) << 16 | lower.to_bits(FloatFormat::F16)));
+        let format = if format == NarrowFormat::Bf16 { FloatFormat::BF16 } else { FloatFormat::F16 };
+        return Ok(m.int(Type::I32, upper.to_bits(format) << 16 | lower.to_bits(format)));
     }
-    m.signed_float(operand, |m, mut operand| {
-        let single = take_suffix(&mut operand, &[(Modifier::F32, ())]).is_some();
-        let selector = take_suffix(&mut operand, &[(Modifier::H0_H0, 0x1010), (Modifier::H1_H1, 0x3232)]);
-        let mut word = m.integer_of(operand, Type::I32)?;
-        if single {
-            // ptxas relies on this rounding when it uses such an operand for `cvt.rz.f16.f32`.
-            let (value, mode) = (m.bitcast(word, Type::F32), FloatMode { rounding: Rounding::Zero, flush: false });
-            let half = m.make(Op::FConvert(mode), Type::F16, &[value]);
-            word = join_lanes(m, [half, half]);
-        } else if let Some(selector) = selector {
-            let selector = m.i32(selector);
-            word = m.apply(Op::Permute, &[word, word, selector]);
-        }
-        Ok(m.bitcast(word, Type::F16x2))
+    let (absolute, negate) = (std::mem::take(&mut operand.absolute), std::mem::take(&mut operand.negate));
+    let single = format == NarrowFormat::F16 && take_suffix(&mut operand, &[(Modifier::F32, ())]).is_some();
+    let swizzles =
+        [(Modifier::H0_H0, (0x1010, 0)), (Modifier::H1_H1, (0x3232, 0)), (Modifier::H0_NH1, (0x3210, 1 << 31))];
+    let swizzle = take_suffix(&mut operand, &swizzles);
+    let mut word = m.integer_of(operand, Type::I32)?;
+    if single {
+        // ptxas relies on this rounding when it uses such an operand for `cvt.rz.f16.f32`.
+        let (value, mode) = (m.bitcast(word, Type::F32), FloatMode { rounding: Rounding::Zero, flush: false });
+        let half = m.make(Op::FConvert(mode), Type::F16, &[value]);
+        word = join_lanes(m, [half, half]);
+    } else if let Some((selector, flipped)) = swizzle {
+        m.require(flipped == 0 || !absolute)?;
+        let selector = m.i32(selector);
+        let swizzled = m.apply(Op::Permute, &[word, word, selector]);
+        word = m.xor_imm(swizzled, flipped);
+    }
+    if format == NarrowFormat::Bf16 {
+        let magnitude = m.and_imm(word, if absolute { !SIGNS } else { u32::MAX }.into());
+        return Ok(m.xor_imm(magnitude, if negate { SIGNS } else { 0 }.into()));
+    }
+    let signs = [(absolute, Op::FAbs), (negate, Op::FNeg)].into_iter().filter(|&(present, _)| present);
+    Ok(signs.fold(word, |word, (_, op)| on_halves(m, op, &[word])))
+}
+
+fn on_halves(b: &mut Builder<'_>, op: Op, words: &[Value]) -> Value {
+    let operands: Vec<Value> = words.iter().map(|&word| b.bitcast(word, Type::F16x2)).collect();
+    let result = b.apply(op, &operands);
+    b.bitcast(result, Type::I32)
+}
+
+/// `operands`, flushed if the instruction says `.FTZ`.
+fn flushed(m: &mut Machine<'_>, format: NarrowFormat, operands: [Value; 2]) -> [Value; 2] {
+    let (flush, zero) = (format == NarrowFormat::F16 && m.has(Modifier::FTZ), m.i32(SIGNS));
+    let add = Op::FAdd(FloatMode { flush: true, ..FloatMode::IEEE });
+    operands.map(|word| if flush { on_halves(m, add, &[word, zero]) } else { word })
+}
+
+fn lanes(b: &mut Builder<'_>, word: Value) -> [Value; 2] {
+    [0, 16].map(|offset| {
+        let shifted = b.shr_imm(Sign::Unsigned, word, offset);
+        let bits = b.unsigned(shifted, Type::I16);
+        b.bitcast(bits, Type::F16)
     })
 }
 
-fn lanes(m: &mut Machine<'_>, pair: Value) -> [Value; 2] {
-    let word = m.bitcast(pair, Type::I32);
-    [0, 16].map(|offset| {
-        let shifted = m.shr_imm(Sign::Unsigned, word, offset);
-        let bits = m.unsigned(shifted, Type::I16);
-        m.bitcast(bits, Type::F16)
-    })
+/// The lanes of `word` as singles, the lower first.
+pub fn singles(b: &mut Builder<'_>, format: NarrowFormat, word: Value) -> [Value; 2] {
+    if format == NarrowFormat::Bf16 {
+        return [b.shl_imm(word, 16), b.and_imm(word, 0xffff_0000)].map(|bits| b.bitcast(bits, Type::F32));
+    }
+    lanes(b, word).map(|half| b.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]))
 }
 
 /// Two 16-bit values as a word.
@@ -50,32 +90,52 @@ pub fn join_lanes(m: &mut Machine<'_>, lanes: [Value; 2]) -> Value {
     m.or(lower, upper)
 }
 
-/// Whether `value` is -0 in both lanes, which can be added to anything without a change.
-fn is_negative_zero(m: &Machine<'_>, value: Value) -> bool {
-    m.constant(value) == Some(0x8000_8000)
+/// Negative lanes become +0, and a NaN stays one.
+pub fn relu(b: &mut Builder<'_>, format: NarrowFormat, word: Value) -> Value {
+    let zero = b.i32(0);
+    b.apply(Op::Narrow(Narrow::Extreme { format, maximum: true, nan_wins: true }), &[word, zero])
 }
 
-fn finish(m: &mut Machine<'_>, destination: Destination, op: fn(FloatMode) -> Op, operands: &[Value]) -> Result {
-    let flush = m.has(Modifier::FTZ);
-    let result = m.apply(op(FloatMode { flush, ..FloatMode::IEEE }), operands);
-    let result = float::saturated(m, result);
-    let Some(selector) = m.choose(&[(Modifier::MRG_H0, 0x7610), (Modifier::MRG_H1, 0x3254)]) else {
-        return m.write(destination, result);
+/// Whether `value` is -0 in both lanes, which can be added to anything without a change.
+fn is_negative_zero(m: &Machine<'_>, value: Value) -> bool {
+    m.constant(value) == Some(SIGNS.into())
+}
+
+/// Writes `op` of `operands`. `as_fma` says the same as one multiplication and addition, which is all that bfloats have.
+fn finish(
+    m: &mut Machine<'_>,
+    (destination, format): (Destination, NarrowFormat),
+    op: fn(FloatMode) -> Op,
+    operands: &[Value],
+    as_fma: [Value; 3],
+) -> Result {
+    let mut result = if format == NarrowFormat::Bf16 {
+        m.apply(Op::Narrow(Narrow::BrainFma), &as_fma)
+    } else {
+        let flush = m.has(Modifier::FTZ);
+        let result = on_halves(m, op(FloatMode { flush, ..FloatMode::IEEE }), operands);
+        if m.has(Modifier::SAT) { on_halves(m, Op::Saturate, &[result]) } else { result }
     };
-    let merged = [m.bitcast(result, Type::I32), m.previous_word(destination, 0), m.i32(selector)];
-    let merged = m.apply(Op::Permute, &merged);
-    m.write(destination, merged)
+    if m.has(Modifier::RELU) {
+        result = relu(m, format, result);
+    }
+    if let Some(selector) = m.choose(&[(Modifier::MRG_H0, 0x7610), (Modifier::MRG_H1, 0x3254)]) {
+        let merged = [result, m.previous_word(destination, 0), m.i32(selector)];
+        result = m.apply(Op::Permute, &merged);
+    }
+    m.write(destination, result)
 }
 
 /// `HADD2`. With `.F32` and a zero it is how ptxas widens a half.
 pub fn add(m: &mut Machine<'_>) -> Result {
-    let (destination, mut operands) = (m.destination()?, [pair(m)?, pair(m)?]);
+    let (destination, format) = (m.destination()?, format(m));
+    let mut operands @ [a, b] = [pair(m, format)?, pair(m, format)?];
     if !m.has(Modifier::F32) {
-        return finish(m, destination, Op::FAdd, &operands);
+        let ones = m.i32(one(format) * 0x10001);
+        return finish(m, (destination, format), Op::FAdd, &operands, [a, ones, b]);
     }
     operands.sort_by_key(|&value| is_negative_zero(m, value) || m.constant(value) == Some(0));
-    let [half, _] = lanes(m, operands[0]);
-    let mut result = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]);
+    let [mut result, _] = singles(m, format, operands[0]);
     if !is_negative_zero(m, operands[1]) {
         m.require(m.constant(operands[1]) == Some(0))?;
         let zero = m.f32(0.0);
@@ -86,30 +146,44 @@ pub fn add(m: &mut Machine<'_>) -> Result {
 }
 
 pub fn multiply(m: &mut Machine<'_>) -> Result {
-    let (destination, operands) = (m.destination()?, [pair(m)?, pair(m)?]);
-    finish(m, destination, Op::FMul, &operands)
+    let (destination, format) = (m.destination()?, format(m));
+    let (a, b, zero) = (pair(m, format)?, pair(m, format)?, m.i32(SIGNS));
+    finish(m, (destination, format), Op::FMul, &[a, b], [a, b, zero])
 }
 
 /// `HFMA2`. With `-RZ, RZ` it is how ptxas loads a constant of any type on an otherwise idle unit.
 pub fn fma(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::MMA]);
-    let (destination, [a, b, c]) = (m.destination()?, [pair(m)?, pair(m)?, pair(m)?]);
+    let (destination, format) = (m.destination()?, format(m));
+    let operands @ [a, b, c] = [pair(m, format)?, pair(m, format)?, pair(m, format)?];
     if is_negative_zero(m, a) && m.constant(b) == Some(0) {
         return m.write(destination, c);
     }
-    finish(m, destination, Op::Fma, &[a, b, c])
+    finish(m, (destination, format), Op::Fma, &operands, operands)
 }
 
+/// `HMNMX2 d, a, b, P`: the minimum where `P` holds, else the maximum.
 pub fn min_max(m: &mut Machine<'_>) -> Result {
-    let (destination, operands) = (m.destination()?, [pair(m)?, pair(m)?]);
-    let result = float::extreme(m, &operands)?;
+    let (destination, format) = (m.destination()?, format(m));
+    let (signs, nan_wins) = (float::crossed_signs(m)?, m.has(Modifier::NAN));
+    let operands = [pair(m, format)?, pair(m, format)?];
+    let (operands, minimum) = (flushed(m, format, operands), m.predicate()?);
+    let [min, max] = [(false, Op::FMin), (true, Op::FMax)].map(|(maximum, op)| match (format, nan_wins) {
+        (NarrowFormat::F16, false) => on_halves(m, op, &operands),
+        _ => m.apply(Op::Narrow(Narrow::Extreme { format, maximum, nan_wins }), &operands),
+    });
+    let chosen = m.select(minimum, min, max);
+    let result = float::with_signs(m, chosen, signs, SIGNS);
     m.write(destination, result)
 }
 
 /// `a, b, P`: each lane's outcome joined with `P`.
-fn compare(m: &mut Machine<'_>) -> Result<[Value; 2]> {
+fn compare(m: &mut Machine<'_>, format: NarrowFormat) -> Result<[Value; 2]> {
     let (outcomes, op) = (m.expect(OUTCOMES)?, m.expect(LOGIC)?);
-    let ([a, b], other) = ([pair(m)?, pair(m)?].map(|pair| lanes(m, pair)), m.predicate()?);
+    let (operands, other) = ([pair(m, format)?, pair(m, format)?], m.predicate()?);
+    let split =
+        |m: &mut Machine<'_>, word| if format == NarrowFormat::F16 { lanes(m, word) } else { singles(m, format, word) };
+    let [a, b] = flushed(m, format, operands).map(|word| split(m, word));
     Ok([0, 1].map(|lane| {
         let outcome = m.make(Op::FCompare(outcomes), Type::Bool, &[a[lane], b[lane]]);
         m.apply(op, &[outcome, other])
@@ -117,17 +191,18 @@ fn compare(m: &mut Machine<'_>) -> Result<[Value; 2]> {
 }
 
 pub fn set_register(m: &mut Machine<'_>) -> Result {
-    let (destination, outcomes) = (m.destination()?, compare(m)?);
-    let bits = if m.has(Modifier::BF) { Type::F16.one() } else { 0xffff };
-    let (set, clear) = (m.int(Type::I16, bits), m.int(Type::I16, 0));
+    let (destination, format) = (m.destination()?, format(m));
+    let outcomes = compare(m, format)?;
+    let bits = if m.has(Modifier::BF) { one(format) } else { 0xffff };
+    let (set, clear) = (m.int(Type::I16, bits.into()), m.int(Type::I16, 0));
     let lanes = outcomes.map(|outcome| m.select(outcome, set, clear));
     let result = join_lanes(m, lanes);
     m.write(destination, result)
 }
 
 pub fn set_predicates(m: &mut Machine<'_>) -> Result {
-    let destinations = [m.predicate_destination()?, m.predicate_destination()?];
-    let mut outcomes = compare(m)?;
+    let (destinations, format) = ([m.predicate_destination()?, m.predicate_destination()?], format(m));
+    let mut outcomes = compare(m, format)?;
     if m.has(Modifier::H_AND) {
         m.require(destinations[1].0.is_none())?;
         outcomes[0] = m.and(outcomes[0], outcomes[1]);

@@ -18,6 +18,7 @@ mod machine;
 mod matrix;
 mod memory;
 mod multiply;
+mod narrow;
 mod operands;
 mod video;
 mod warp;
@@ -143,7 +144,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::F2F => convert::float_to_float(m),
         O::FRND | O::UFRND => convert::round(m),
-        O::F2FP => convert::pack_halves(m),
+        O::F2FP => narrow::convert(m),
         O::F2I | O::UF2I => convert::float_to_integer(m),
         O::F2IP | O::UF2IP => convert::pack_integers(m, convert::rounded),
         O::I2IP => convert::pack_integers(m, convert::saturated),

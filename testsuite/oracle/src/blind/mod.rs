@@ -154,6 +154,14 @@ impl Reference {
         if trial.is_stable(reference, 2..2 + CONFIRMATIONS, &mut 0).is_none() {
             return Finding::Unreliable;
         }
+        let agrees_in = |order| {
+            let mut machine = self.port_machine(port, index, Schedule::Independent(order));
+            let finished = trial.run(&mut machine).is_ok();
+            finished && trial.differences(reference, Outcome { program: port, memory: &machine.memory }).is_empty()
+        };
+        if trial.races(reference) && [Order::Forward, Order::Reverse].into_iter().any(agrees_in) {
+            return Finding::Unreliable;
+        }
         let expected = trial.outcome(reference);
         Finding::Different(outcome.map_or_else(Symptom::Fault, |()| {
             let first = first.unwrap_or_default();

@@ -175,6 +175,16 @@ impl Trial {
         })
     }
 
+    /// Whether what the reference loads depends on its schedule, even if what it stores hardly ever does.
+    pub fn races(&self, reference: &Program) -> bool {
+        let loaded = |round| {
+            let mut machine = self.machine(reference, self.schedule(round), 2);
+            self.run(&mut machine).map(|()| machine.loaded).ok()
+        };
+        let first = loaded(0);
+        (1..4).any(|round| loaded(round) != first)
+    }
+
     /// Keeps the trial only if [`Self::is_stable`] holds, in lockstep at least if `may_need_lockstep`.
     pub fn validated(
         mut self,

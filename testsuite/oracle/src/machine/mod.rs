@@ -185,6 +185,8 @@ pub(crate) struct Machine<'a> {
     pub step_ends_at: EndsStep,
     /// For each operation, bit 0 and bit 1 say that it ran with an even and with an odd result.
     pub coverage: Vec<u8>,
+    /// A sum over the values of all plain loads. It differs between schedules only where there is a race.
+    pub loaded: u64,
     /// An address, and the last store to it.
     pub watch: (u64, Option<Writer>),
     /// Under [`Fill::Hash`], the first load far from all that was there before. A GPU might have no memory there.
@@ -213,6 +215,7 @@ impl<'a> Machine<'a> {
             step_limit: u64::MAX,
             step_ends_at: EndsStep::Perhaps,
             coverage: vec![0; program.code.len()],
+            loaded: 0,
             watch: (u64::MAX, None),
             stray: None,
             traced: None,

@@ -159,6 +159,8 @@ impl Machine<'_> {
                             for (index, &result) in results.iter().take(access.count.into()).enumerate() {
                                 let value = or_stop!('run, self.load(around, (pc, access), address, index));
                                 registers[result as usize] = width.extend(value);
+                                let weight = if access.polls { 0 } else { pc as u64 * 2 + 1 };
+                                self.loaded = self.loaded.wrapping_add(value.wrapping_mul(weight));
                             }
                             polls += u32::from(access.polls);
                         }

@@ -3,22 +3,23 @@
 use super::format::Arithmetic;
 use super::{Eval, Format, Latitude, Opcode, Round, Type, approximate, eval, on_both_halves};
 
-/// What an instruction does to its result: `.ftz`, `.sat`, `.relu`, and the payload of a NaN.
+/// What an instruction does to its result: `.ftz`, `.sat`, `.relu`, `.satfinite`, and the payload of a NaN.
 #[derive(Clone, Copy)]
 pub struct Finish {
     format: Format,
     pub ftz: bool,
     saturate: bool,
     relu: bool,
+    finite: bool,
 }
 
 impl Finish {
     pub fn new(opcode: &mut Opcode, format: Format, ftz: bool) -> Self {
-        Self { format, ftz, saturate: opcode.take("sat"), relu: opcode.take("relu") }
+        Self { format, ftz, saturate: opcode.take("sat"), relu: opcode.take("relu"), finite: opcode.take("satfinite") }
     }
 
     fn is_plain(self) -> bool {
-        !(self.ftz || self.saturate || self.relu)
+        !(self.ftz || self.saturate || self.relu || self.finite)
     }
 
     #[inline]
@@ -32,7 +33,8 @@ impl Finish {
                 return self.format.write(1.0, Round::Nearest);
             }
         }
-        self.format.settle(bits, latitude)
+        let is_infinite = bits & (self.format.sign() - 1) == self.format.infinity();
+        self.format.settle(bits - u64::from(self.finite && is_infinite), latitude)
     }
 }
 
@@ -59,7 +61,8 @@ fn element(opcode: &mut Opcode, format: Format) -> Option<Eval> {
     let round = opcode.take_with(Round::from_name).unwrap_or(Round::Nearest);
     let finish = Finish::new(opcode, format, ftz);
     let sign = format.sign();
-    Some(match opcode.name {
+    let name = opcode.name;
+    Some(match name {
         "add" => arithmetic(Arithmetic::Add, round, finish),
         "sub" => arithmetic(Arithmetic::Subtract, round, finish),
         "mul" => arithmetic(Arithmetic::Multiply, round, finish),
@@ -74,6 +77,10 @@ fn element(opcode: &mut Opcode, format: Format) -> Option<Eval> {
         "neg" => eval!(|latitude; a, _, _, _| finish.apply(a ^ sign, latitude)),
         "abs" => eval!(|latitude; a, _, _, _| finish.apply(a & !sign, latitude)),
         "copysign" => eval!(|a, b| a & sign | b & !sign),
+        "min" | "max" if opcode.take("xorsign") && opcode.take("abs") => {
+            let magnitude = extreme(opcode.name == "max", opcode.take("NaN"), finish);
+            eval!(|latitude; a, b, _, _| format.settle(magnitude(latitude, a & !sign, b & !sign, 0, 0) | (a ^ b) & sign, latitude))
+        }
         "min" | "max" => extreme(opcode.name == "max", opcode.take("NaN"), finish),
         "testp" => {
             let test = opcode.take_with(class_test)?;

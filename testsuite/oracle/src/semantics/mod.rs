@@ -10,6 +10,7 @@ mod float;
 mod format;
 mod integer;
 mod matrix;
+mod narrow;
 mod opcode;
 mod video;
 
@@ -70,6 +71,7 @@ pub fn meaning(opcode: &mut Opcode) -> Option<Eval> {
         "selp" => Some(eval!(|a, b, c| if c & 1 != 0 { a } else { b })),
         "slct" => compare::select_by_sign(opcode),
         "set" | "setp" => comparison(opcode, false),
+        "cvt" if opcode.types.len() == 1 => narrow::meaning(opcode),
         "cvt" => convert::meaning(opcode),
         name if name.starts_with('v') => video::meaning(opcode),
         "dp4a" | "dp2a" => integer::meaning(opcode, ty),

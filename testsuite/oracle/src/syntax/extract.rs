@@ -30,7 +30,8 @@ impl Module {
         }
         kept.sort_by_key(|span| span.start);
 
-        let (major, minor) = self.version;
+        // The first versions of PTX that know the later generations.
+        let (major, minor) = self.version.max(if target > 90 { (8, 8) } else { (0, 0) });
         let mut text = format!(".version {major}.{minor}\n.target sm_{target}\n.address_size 64\n");
         for span in kept {
             text.push('\n');
