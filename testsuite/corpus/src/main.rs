@@ -13,6 +13,7 @@ mod interface;
 mod library;
 mod meaning;
 mod porting;
+mod provenance;
 mod ptxas;
 mod quality;
 mod recubin;

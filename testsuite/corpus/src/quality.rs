@@ -10,6 +10,7 @@ use recubin_binary::{Arch, Cubin, Kernel};
 use recubin_oracle::Module;
 
 use crate::library::{Library, sample};
+use crate::provenance::{self, Accesses};
 use crate::ptxas::Ptxas;
 use crate::recubin::Product;
 use crate::{Part, Run};
@@ -45,6 +46,8 @@ struct Measured {
     /// Whether the port alone needs local memory, although its registers are not at their cap.
     gains_local: bool,
     cubins: Arc<Cubins>,
+    /// Those of its whole batch, which the first kernel holds, for the first target.
+    accesses: Accesses,
 }
 
 impl Measured {
@@ -109,8 +112,10 @@ fn batch(run: &Run, ptx: &Module, kernels: &[String], from: Arch, to: Arch) -> R
     let names: Vec<&str> = kernels.iter().map(String::as_str).collect();
     let Some(compiler) = run.ptxas.iter().find(|it| it.can_compile(ptx.version(), from)) else { return Ok(Vec::new()) };
     let Ok(original) = compiler.compile(&ptx.extract(&names, from.sm)?, from)? else { return Ok(Vec::new()) };
-    let recompile = Ptxas::V12.compile(&ptx.extract(&names, from.sm)?, to)?.map_err(|error| anyhow!(error))?;
+    let recompile = Ptxas::V12.compile(&ptx.extract(&names, from.sm.max(50))?, to)?.map_err(|error| anyhow!(error))?;
     let ported = run.recubin.run(&original, &[], Product::Cubin(to))?.map_err(|error| anyhow!(error))?;
+    let lifted = (to == run.to[0]).then(|| run.recubin.run(&original, &[], Product::Ir)).transpose()?;
+    let mut accesses = lifted.and_then(Result::ok).map(|ir| provenance::count(&String::from_utf8_lossy(&ir.bytes)));
     let cubins = Arc::new([original, recompile, ported.bytes.clone()]);
     let parsed = cubins.iter().map(|bytes| Cubin::parse(bytes)).collect::<Result<Vec<_>, _>>()?;
     let measure = |&name: &&str| {
@@ -118,7 +123,7 @@ fn batch(run: &Run, ptx: &Module, kernels: &[String], from: Arch, to: Arch) -> R
         let (original, recompile, port) = (Cost::of(kernel(0)?), Cost::of(kernel(1)?), Cost::of(kernel(2)?));
         let is_capped = kernel(2)?.max_registers.is_some_and(|cap| port.registers + 2 >= cap);
         let gains_local = port.local > 0 && original.local == 0 && recompile.local == 0 && !is_capped;
-        Ok(Measured { name: name.to_owned(), recompile, port, gains_local, cubins: Arc::clone(&cubins) })
+        Ok(Measured { name: name.to_owned(), recompile, port, gains_local, cubins: Arc::clone(&cubins), accesses: accesses.take().unwrap_or_default() })
     };
     names.iter().filter(|name| ported.refusal(name).is_none()).map(measure).collect()
 }
@@ -135,20 +140,22 @@ impl fmt::Display for Quality {
         }
         writeln!(
             f,
-            "\nquality         from      to  total  instructions  95th percentile  registers  gain local memory"
+            "\nquality         from      to  total  instructions  95th percentile  registers  gain local memory  known objects %"
         )?;
         for ((library, from, to), kernels) in &self.0 {
             let mut growth: Vec<f64> = kernels.iter().map(Measured::growth).collect();
             growth.sort_by(f64::total_cmp);
+            let (known, all) = kernels.iter().fold((0, 0), |sum, it| (sum.0 + it.accesses.known, sum.1 + it.accesses.all));
             let registers = kernels.iter().map(|it| f64::from(it.port.registers) / f64::from(it.recompile.registers));
             writeln!(
                 f,
-                "{library:13} {from:>6} {to:>7} {:6} {:13.3} {:16.3} {:10.3} {:18}",
+                "{library:13} {from:>6} {to:>7} {:6} {:13.3} {:16.3} {:10.3} {:18} {:>16}",
                 kernels.len(),
                 geometric_mean(growth.iter().copied()),
                 growth[(growth.len() * 95).div_ceil(100) - 1],
                 geometric_mean(registers),
                 kernels.iter().filter(|kernel| kernel.gains_local).count(),
+                if all == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * known as f64 / all as f64) },
             )?;
         }
         writeln!(f, "\nThe worst, as instructions in the port and in the recompile:")?;

@@ -26,6 +26,8 @@ pub struct Recubin {
 #[derive(Clone, Copy)]
 pub enum Product {
     Bitcode,
+    /// Optimised LLVM IR as text.
+    Ir,
     Ptx(Arch),
     Cubin(Arch),
 }
@@ -76,6 +78,10 @@ impl Recubin {
             Product::Bitcode => {
                 command.args(["lift", "-O0"]);
                 "output.bc"
+            }
+            Product::Ir => {
+                command.arg("lift");
+                "output.ll"
             }
             Product::Ptx(target) | Product::Cubin(target) => {
                 command.args(["port", "--to", &target.to_string()]).args(self.level.map(|level| format!("-O{level}")));
