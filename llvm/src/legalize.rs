@@ -12,7 +12,7 @@ use recubin_binary::Arch;
 use recubin_ir::{Scope, Space, Type};
 
 use crate::emit::{Code, Val};
-use crate::helpers::{self, Inline, matrix::Operation};
+use crate::helpers::{self, Inline};
 use crate::{Error, Result};
 
 /// The starts of the names of intrinsics that not every target has, each with the first that does.
@@ -54,7 +54,7 @@ pub fn legalize<'c>(module: Module<'c>, arch: Arch) -> Result<Module<'c>> {
 /// The first target that has the intrinsic `name`, unless all do.
 fn introduced(name: &str) -> Option<u32> {
     let listed = INTRODUCED.iter().find(|(start, _)| name.starts_with(start));
-    listed.map(|&(_, first)| first).or_else(|| Operation::named(name).map(Operation::introduced))
+    listed.map(|&(_, first)| first).or_else(|| helpers::matrix::introduced(name))
 }
 
 /// Replaces by helpers the intrinsics that `target` `lacks`, by name.

@@ -50,11 +50,21 @@ fn products_agree(toolkit: Toolkit, sm: u32) {
     assert_none(&all);
 }
 
+/// Ports of the suite `name`, from and to each pair of GPUs.
+fn trips_give_the_answers(name: &str, trips: &[(u32, u32)]) {
+    let suite = suites().into_iter().find(|suite| suite.name == name).unwrap();
+    let failures = trips.iter().flat_map(|&(from, to)| gives_the_answers(&suite, Toolkit::NEW, from, target(to)));
+    assert_none(&failures.collect::<Vec<_>>());
+}
+
 #[test]
 fn older_gpus_give_the_answers() {
-    let suite = suites().into_iter().find(|suite| suite.name == "matrix").unwrap();
-    let trips = [(70, 61), (80, 75), (80, 50)];
-    assert_none(&trips.map(|(from, to)| gives_the_answers(&suite, Toolkit::NEW, from, target(to))).concat());
+    trips_give_the_answers("matrix", &[(70, 61), (80, 75), (80, 50), (120, 86)]);
+}
+
+#[test]
+fn barriers_give_the_answers_in_hardware_and_in_software() {
+    trips_give_the_answers("phase", &[(80, 70), (90, 120), (90, 80), (120, 100), (120, 75)]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ pub use builder::{Builder, Rules};
 pub use cfg::Cfg;
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use function::{Args, Block, BlockData, Function, Node, Terminator, Value};
-pub use matrix::{AsyncCopy, AsyncOp, Element, Form, MatrixOp, Product, Tiles};
+pub use matrix::{AsyncCopy, AsyncOp, Element, Form, MatrixOp, PhaseOp, Product, Tiles};
 pub use module::{Kernel, LaunchBounds, Parameter, Relocation, SharedMemory, Variable};
 pub use narrow::{Narrow, NarrowFormat};
 pub use op::*;

@@ -137,7 +137,7 @@ impl Product {
     }
 }
 
-/// A thread's copies from global to shared memory, which go on while it does.
+/// A thread's copies between global and shared memory, which go on while it does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum AsyncOp {
     /// `(to, from)` or `(to, from, present)`: only that many bytes are read, and the rest are zeros.
@@ -146,6 +146,10 @@ pub enum AsyncOp {
     Commit,
     /// Waits for all groups but this many of the latest.
     Wait(u8),
+    /// `(to, from, bytes)`: a bulk copy from shared to global memory, for which the thread waits.
+    WriteBack,
+    /// Orders the thread's accesses with those of bulk copies.
+    Fence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -156,4 +160,28 @@ pub struct AsyncCopy {
     pub bypasses: bool,
     /// A hint: how many bytes to bring into the second.
     pub prefetch: Option<u16>,
+}
+
+/// On PTX's `mbarrier`: eight bytes of shared memory that count a block's arrivals, and the bytes that its copies owe.
+/// A *phase* ends when both are done. The first argument points to the barrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum PhaseOp {
+    /// `(barrier, count)`: each phase is to have that many arrivals.
+    Start,
+    /// `(barrier)`: its place is ordinary memory again.
+    End,
+    /// `(barrier, count)`: an `I64` whose top bit is the parity of the phase. Dropped arrivals leave later phases too.
+    Arrive { drops: bool },
+    /// `(barrier, bytes)`.
+    Expect,
+    /// `(barrier, bytes)`.
+    Complete,
+    /// `(barrier, parity)`: whether the last phase of that parity has ended.
+    Test { may_wait: bool },
+    /// `(barrier)`: arrives once the thread's copies are done. Unless it `counts`, it first asks for one more arrival.
+    AfterCopies { counts: bool },
+    /// `(barrier, to, from, bytes)`: copies from global memory, and then completes that many bytes.
+    Fetch,
+    /// `(barrier)`: Ampere's arrival, on two words that its code also reads and writes as they are: the old `I64`.
+    ArriveInPlace,
 }

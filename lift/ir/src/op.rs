@@ -1,6 +1,6 @@
 //! The operations and what they mean. Each is defined for all inputs: there is no poison.
 
-use crate::{AsyncOp, MatrixOp, Type};
+use crate::{AsyncOp, MatrixOp, PhaseOp, Type};
 
 /// An operation. The comments give the arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,6 +129,7 @@ pub enum Op {
     Reduce(AtomicOp),
     Matrix(MatrixOp),
     Async(AsyncOp),
+    Phase(PhaseOp),
     /// A register that changes while the thread runs.
     Sample(Counter),
     /// `(nanoseconds)`.
@@ -160,6 +161,7 @@ impl Op {
                 | Reduce(_)
                 | Matrix(_)
                 | Async(_)
+                | Phase(_)
                 | Sample(_)
                 | Sleep
                 | Call(_)
@@ -188,7 +190,10 @@ impl Op {
     /// Whether this is an effect in which a thread may wait for others.
     pub const fn is_collective(self) -> bool {
         use Op::*;
-        matches!(self, Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Matrix(_) | Call(_))
+        matches!(
+            self,
+            Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Matrix(_) | Phase(_) | Call(_)
+        )
     }
 
     /// Whether the first two arguments can change places.

@@ -76,7 +76,10 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         Opcode::CALL if instruction.operands.iter().any(is_pointer) => Transfer::IndirectCall,
         Opcode::JCAL => Transfer::Call(program.linked_callee(instruction.address)?),
         Opcode::CALL if instruction.has(Modifier::ABS) => Transfer::Call(program.linked_callee(instruction.address)?),
-        Opcode::CALL if program.routine(target()?).is_some() => Transfer::Call(Callee::Routine(target()?)),
+        // Hand-written code has no symbols for its routines, and counts its calls.
+        Opcode::CALL if program.routine(target()?).is_some() || !instruction.has(Modifier::NOINC) => {
+            Transfer::Call(Callee::Routine(target()?))
+        }
         Opcode::CALL => Transfer::Jump(target()?),
         Opcode::JMX => Transfer::IndirectCall,
         Opcode::BRX if program.is_call(instruction.address) => Transfer::IndirectCall,

@@ -19,7 +19,7 @@ use crate::{Error, Result};
 pub const PREFIX: &str = "recubin.";
 
 /// Helpers that are the same text every time, separated by empty lines.
-const FIXED: &str = include_str!("fixed.ll");
+const FIXED: &str = concat!(include_str!("fixed.ll"), "\n", include_str!("phase.ll"));
 
 /// One PTX instruction.
 pub struct Inline {

@@ -32,7 +32,7 @@ use self::api::{Editor, Value};
 use self::bounds::Bounds;
 use self::survey::Survey;
 pub use self::{roles::Uses, statics::Static};
-use crate::helpers::matrix::Operation;
+use crate::helpers::matrix;
 use crate::legalize::emulate;
 use crate::{Error, Result, Session, bitcode};
 
@@ -121,7 +121,7 @@ impl HostModule {
     pub fn kernel(&self, name: &str, addresses: &[u64]) -> Result<HostKernel> {
         let (session, machine) = (Session::default(), jit::machine(OptimizationLevel::None)?);
         let module = session.parse(&self.ir)?;
-        emulate(&module, |name| Operation::named(name).is_some_and(Operation::is_portable), "the CPU device")?;
+        emulate(&module, matrix::is_portable, "the CPU device")?;
         module.set_triple(&machine.get_triple());
         module.set_data_layout(&machine.get_target_data().get_data_layout());
         let editor = Editor::new(&module);

@@ -62,6 +62,19 @@ KERNEL tiles(const uint4* rows, u32* out) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 900
+KERNEL stored_tiles(const uint2* in, uint4* rows) {
+  __shared__ uint4 staged[32];
+  u32 t = threadIdx.x, row = shared_address(&staged[t ^ 5]);
+  uint2 r = in[t];
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};" : : "r"(row), "r"(r.x), "r"(r.y) : "memory");
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               : : "r"(row + 256), "r"(r.x), "r"(r.y) : "memory");
+  __syncwarp();
+  rows[t] = staged[t];
+}
+#endif
+
 #if __CUDA_ARCH__ >= 800
 #define BRAIN_FLOATS(side) __mma_bf16_m16n16k16_ld_##side
 PRODUCT(brain_floats_col_row, 16, 16, 16, 1, 0, int, 2, float, BRAIN_FLOATS, __hmma_m16n16k16_ld_c_f32,

@@ -3,7 +3,7 @@
 use recubin_ir::{Builder, Cfg, Function, GroupOp, Op, Terminator, Type, Value, Vote};
 
 use super::regions::{self, Meeting, Region};
-use super::uniformity::Uniformity;
+use super::uniformity::{Uniformity, follows_vote};
 use super::{group_effects, made_by};
 
 /// Makes result `index` of `effect` stand for `group`.
@@ -49,7 +49,7 @@ pub fn simplify(function: &mut Function, cfg: &Cfg, regions: &[Region], uniformi
                 }
                 _ => false,
             };
-            if others_exit || !uniformity.varies(key) {
+            if others_exit || !uniformity.varies(key) || follows_vote(&b, split) {
                 (0..2).for_each(|index| resolve(&mut b, split, index, group));
             }
         }

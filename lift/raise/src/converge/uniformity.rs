@@ -8,6 +8,15 @@ pub struct Uniformity {
     varies: Vec<bool>,
 }
 
+/// Whether `effect` splits a group by a vote of that very group, which leaves it whole.
+pub fn follows_vote(function: &Function, effect: Value) -> bool {
+    let Some([_, group, key]) = function.matches(effect, Op::Group(GroupOp::Split)) else { return false };
+    function.result_of(function.inverted(key).unwrap_or(key)).is_some_and(|(vote, _)| {
+        let node = &function[vote];
+        matches!(node.op, Op::Vote(_)) && function.constant(node.args[0]) == Some(1) && node.args[1] == group
+    })
+}
+
 impl Uniformity {
     pub fn new(function: &Function, cfg: &Cfg, regions: &[Region], is_subroutine: bool) -> Self {
         let live = function.live_values();
@@ -67,6 +76,7 @@ impl Uniformity {
     /// Whether lanes may take different ways out of `block`.
     pub fn diverges(&self, function: &Function, block: Block) -> bool {
         let terminator = &function[block].terminator;
-        terminator.successors().len() > 1 && self.varies(terminator.args()[0])
+        let is_voted = || function[block].effects.last().is_some_and(|&split| follows_vote(function, split));
+        terminator.successors().len() > 1 && self.varies(terminator.args()[0]) && !is_voted()
     }
 }

@@ -1,6 +1,6 @@
 //! The conditions of control instructions, and the regions that lanes reconverge in. `flow` knows where they go.
 
-use recubin_ir::{GroupOp, Op, Value};
+use recubin_ir::{GroupOp, Op, Type, Value, Vote};
 use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
 
 use super::compare::flag_test;
@@ -37,6 +37,11 @@ pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
     };
     if let Some(more) = more {
         condition = m.and(condition, more);
+    }
+    let asks_all = m.has(Modifier::U).then_some(Vote::All);
+    if let Some(mode) = m.choose(&[(Modifier::ANY, Vote::Any)]).or(asks_all) {
+        let vote = m.on_group(Op::Vote(mode), &[condition]);
+        condition = m.result(vote, 0, Type::Bool);
     }
     // What is left says where to go, or which lanes BRA.DIV asks about.
     m.operands = &[];
@@ -110,7 +115,10 @@ pub fn yield_lanes(m: &mut Machine<'_>) -> Result {
 pub fn sleep(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::WARP]);
     let nanoseconds = m.word()?;
-    m.effect(Op::Sleep, &[nanoseconds]);
+    // With `.SYNCS` a barrier ends the sleep early, so the time may be far too long for one that nothing ends.
+    if !m.has(Modifier::SYNCS) {
+        m.effect(Op::Sleep, &[nanoseconds]);
+    }
     yield_lanes(m)
 }
 

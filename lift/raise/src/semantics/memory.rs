@@ -77,7 +77,7 @@ impl Machine<'_> {
         self.offset_imm(pointer, offset.into())
     }
 
-    fn window_start(&mut self, window: Window) -> Result<Value> {
+    pub(super) fn window_start(&mut self, window: Window) -> Result<Value> {
         match window {
             Window::Local => self.local_start(),
             _ => {

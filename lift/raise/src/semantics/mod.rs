@@ -20,6 +20,7 @@ mod memory;
 mod multiply;
 mod narrow;
 mod operands;
+mod phase;
 mod video;
 mod warp;
 
@@ -153,6 +154,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::LD | O::LDG | O::LDS | O::LDL => memory::load(m),
         O::ST | O::STG | O::STS | O::STL => memory::store(m),
+        O::ATOMS if m.has(Modifier::ARRIVE) => phase::arrive_in_place(m),
         O::ATOM | O::ATOMG | O::ATOMS | O::RED | O::REDG => memory::atomic(m),
         O::LDSLK => memory::load_locked(m),
         O::STSCUL => memory::store_unlocking(m),
@@ -164,6 +166,12 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::LDGSTS => copy::copy(m),
         O::LDGDEPBAR => copy::commit(m),
         O::DEPBAR => copy::wait(m),
+        O::SYNCS => phase::operate(m),
+        O::ARRIVES => phase::after_copies(m),
+        O::UBLKCP => phase::bulk_copy(m),
+        O::FENCE => phase::fence(m),
+        // A port has waited for each bulk copy that this would make a group of.
+        O::UTMACMDFLUSH => Ok(()),
         O::HMMA | O::IMMA | O::BMMA | O::DMMA | O::QMMA => matrix::multiply(m),
         O::LDSM => matrix::load(m),
         O::STSM => matrix::store(m),

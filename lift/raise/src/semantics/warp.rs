@@ -147,15 +147,21 @@ pub fn end_collective(m: &mut Machine<'_>) -> Result {
 
 /// `ELECT P, d, Q`: the lowest of the lanes where `Q` holds.
 pub fn elect(m: &mut Machine<'_>) -> Result {
-    let (is_leader, destination, stands) = (m.predicate_destination()?, m.destination()?, m.predicate()?);
+    let (predicate, destination, stands) = (m.predicate_destination()?, m.destination()?, m.predicate()?);
+    let (leader, is_leader) = leader(m, stands);
+    m.write_predicate(predicate, |_| is_leader);
+    m.write(destination, leader)
+}
+
+/// The lowest of the running lanes that `stands`, and whether that is this one.
+pub fn leader(m: &mut Machine<'_>, stands: Value) -> (Value, Value) {
     let ballot = collective(m, Op::Vote(Vote::Ballot), &[stands]);
     let mut leader = m.result(ballot, 0, Type::I32);
     for op in [Op::BitReverse, Op::LeadingZeros] {
         leader = m.apply(op, &[leader]);
     }
     let lane = m.make(Op::Special(Special::Lane), Type::I32, &[]);
-    m.write_predicate(is_leader, |m| m.compare(recubin_ir::Comparison::EQ, lane, leader));
-    m.write(destination, leader)
+    (leader, m.compare(recubin_ir::Comparison::EQ, lane, leader))
 }
 
 /// An operation of the lanes that run the instruction.

@@ -6,14 +6,31 @@ mod moves;
 mod product;
 mod text;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
-use recubin_ir::{AsyncCopy, Element, Form, Kernel, MatrixOp, Op, Product, Rounding, Tiles, Type};
+use recubin_ir::{AsyncCopy, AsyncOp, Element, Form, Kernel, MatrixOp, Op, PhaseOp, Product, Rounding, Tiles, Type};
 
 use super::{Inline, PREFIX};
 
-const NVVM: &str = "llvm.nvvm.";
+pub const NVVM: &str = "llvm.nvvm.";
+
+/// The starts of the names of the intrinsics for `mbarrier` and bulk copies. A barrier's word is opaque, so a target
+/// has all of them or none.
+const PHASES: [&str; 4] = ["mbarrier.", "cp.async.mbarrier.", "cp.async.bulk.", "fence.proxy.async"];
+/// Hopper has them, but they need a later PTX than we otherwise ask of its driver.
+const PHASES_INTRODUCED: u32 = 100;
+
+/// The first GPU for which we leave the intrinsic `name` as it is, if it is one of this kind.
+pub fn introduced(name: &str) -> Option<u32> {
+    let is_phase = name.strip_prefix(NVVM).is_some_and(|short| PHASES.iter().any(|start| short.starts_with(start)));
+    is_phase.then_some(PHASES_INTRODUCED).or_else(|| Operation::named(name).map(Operation::introduced))
+}
+
+/// Whether the intrinsic `name` is of this kind, and has a body.
+pub fn is_portable(name: &str) -> bool {
+    introduced(name).is_some() && Operation::named(name).is_none_or(Operation::is_portable)
+}
 
 /// One of those functions.
 #[derive(Clone, Copy)]
@@ -67,19 +84,21 @@ pub fn results(op: MatrixOp) -> Vec<Type> {
     }
 }
 
-/// The products in `kernel` that `sm` computes without tensor cores or by a long detour, by their names in LLVM.
+/// The products in `kernel` that `sm` computes by a long detour, and the copies that it leaves to one thread.
 pub fn slow_on(kernel: &Kernel, sm: u32) -> Vec<String> {
     let ops = kernel.functions().flat_map(|function| function.effects().map(|(_, effect)| function[effect].op));
-    let mut slow = Vec::new();
+    let mut slow = BTreeSet::new();
     for op in ops {
-        if let Op::Matrix(MatrixOp::Multiply(product)) = op
-            && !slow.contains(&product)
-            && product::is_slow(product, sm)
-        {
-            slow.push(product);
-        }
+        let name = match op {
+            Op::Matrix(MatrixOp::Multiply(product)) if product::is_slow(product, sm) => product::name(product),
+            Op::Phase(PhaseOp::Fetch) | Op::Async(AsyncOp::WriteBack) if sm < PHASES_INTRODUCED => {
+                "cp.async.bulk".into()
+            }
+            _ => continue,
+        };
+        slow.insert(name);
     }
-    slow.into_iter().map(product::name).collect()
+    slow.into_iter().collect()
 }
 
 impl Operation {
@@ -141,7 +160,7 @@ impl Operation {
     }
 
     /// Whether it has a body. A sparse product has none.
-    pub fn is_portable(self) -> bool {
+    fn is_portable(self) -> bool {
         !matches!(self, Self::Matrix(MatrixOp::Multiply(Product { sparse: true, .. })))
     }
 

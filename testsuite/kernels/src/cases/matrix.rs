@@ -26,6 +26,7 @@ pub fn cases() -> Vec<Case> {
         since(80, Matrices::new([8, 8, 8], [false; 2]).case("doubles_row_row", f64::from, f64::from)),
         since(80, pipeline()),
         since(80, guarded_copies()),
+        since(90, stored_tiles()),
     ]
 }
 
@@ -77,6 +78,16 @@ fn tiles() -> Case {
         [whole, [pair(0, true, 13), pair(1, true, 13), pair(0, false, 12), pair(3, true, 13)]].concat().concat()
     });
     Case::new("tiles", 1, 64, [input(&rows), output(expected)])
+}
+
+fn stored_tiles() -> Case {
+    let held: Vec<u16> = noise(32 * 4).into_iter().map(|word| word as u16).collect();
+    let element = |at: usize| {
+        let (tile, row, column) = (at / 64, (at / 8 % 8) ^ 5, at % 8);
+        let (row, column) = if tile < 2 { (row, column) } else { (column, row) };
+        held[(row * 4 + column / 2) * 4 + tile % 2 * 2 + column % 2]
+    };
+    Case::new("stored_tiles", 1, 32, [input(&held), output((0..256).map(element))])
 }
 
 fn pipeline() -> Case {

@@ -7,6 +7,7 @@ mod independent;
 mod integer;
 mod matrix;
 mod memory;
+mod phase;
 mod warp;
 
 use crate::Case;
@@ -49,7 +50,7 @@ pub fn suites() -> Vec<Suite> {
     }
     suites![
         integer since 50, float since 50, memory since 50, atomic since 50, control since 50, warp since 50,
-        independent since 70, matrix since 70
+        independent since 70, matrix since 70, phase since 80
     ]
 }
 

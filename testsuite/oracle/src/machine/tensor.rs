@@ -99,6 +99,10 @@ impl Machine<'_> {
                 let copies = &mut block.threads[thread].copies;
                 copies.pending.push(Pending { group: copies.groups, to, bytes });
             }
+            Kind::Bulk { to, from } => {
+                let bytes = self.read_bytes(block, thread, place(block, thread, from)?, number as usize)?;
+                self.write_bytes(block, thread, place(block, thread, to)?, &bytes)?;
+            }
             Kind::Commit => block.threads[thread].copies.groups += 1,
             _ => {
                 let copies = &mut block.threads[thread].copies;

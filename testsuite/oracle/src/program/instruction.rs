@@ -23,6 +23,7 @@ impl<'a> Builder<'a> {
             ("mma" | "ldmatrix" | "stmatrix" | "movmatrix", operands) => {
                 self.matrix(opcode, instruction.opcode, operands)?
             }
+            ("mbarrier", operands) => self.phase(opcode, operands)?,
             ("cp", operands) => self.copy(opcode, operands)?,
             ("activemask", [result]) => self.result(result).map(|result| self.emit(Op::ActiveMask { result }))?,
             ("nanosleep", _) => self.emit(Op::Sleep),

@@ -8,6 +8,7 @@ mod builder;
 mod instruction;
 pub(crate) mod layout;
 pub(crate) mod order;
+mod phase;
 mod special;
 pub(crate) mod tensor;
 

@@ -25,6 +25,11 @@ pub enum Kind {
         to: Access,
         from: Access,
     },
+    /// `cp.async.bulk`. Its source is the number of bytes.
+    Bulk {
+        to: Access,
+        from: Access,
+    },
     Commit,
     /// Its source is the number of groups that may remain.
     Wait,
@@ -77,6 +82,11 @@ impl<'a> Builder<'a> {
     /// `cp.async`
     pub fn copy(&mut self, opcode: &mut Opcode, operands: &[Operand<'a>]) -> Option<()> {
         opcode.take("async").then_some(())?;
+        if opcode.take("bulk") {
+            return self.bulk_copy(opcode, operands);
+        } else if opcode.take("mbarrier") {
+            return self.arrive_after_copies(opcode, operands.first()?);
+        }
         match (opcode.take_any(&["commit_group", "wait_group", "wait_all"]), operands) {
             (Some("commit_group"), []) => self.tensor(Kind::Commit, Vec::new(), Vec::new()),
             (Some("wait_group"), [groups]) => {
