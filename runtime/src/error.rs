@@ -54,7 +54,7 @@ pub struct Fault {
 }
 
 /// What went wrong in a kernel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum FaultKind {
     /// An access is outside every buffer and variable, or outside its own space.
     OutOfBounds { address: u64, size: u64, writes: bool },
@@ -62,6 +62,10 @@ pub enum FaultKind {
     Misaligned { address: u64, size: u64, writes: bool },
     /// The kernel trapped.
     Trap,
+    /// An `assert` failed: its place and its text.
+    Assertion(String),
+    /// `free` was given an address that `malloc` had not given, or that was free already.
+    BadFree(u64),
     /// A lane named lanes to work with, but not itself.
     NotInMask(u32),
     /// Threads wait for something that cannot happen any more.
@@ -84,6 +88,8 @@ impl fmt::Display for FaultKind {
             Self::OutOfBounds { address, size, writes } => ("out-of-bounds", address, size, writes),
             Self::Misaligned { address, size, writes } => ("misaligned", address, size, writes),
             Self::Trap => return f.write_str("trap"),
+            Self::Assertion(ref text) => return write!(f, "assertion failed: {text}"),
+            Self::BadFree(address) => return write!(f, "free of {address:#x}, which is not allocated"),
             Self::NotInMask(mask) => return write!(f, "the lane is not in its own mask {mask:#010x}"),
             Self::Deadlock => return f.write_str("deadlock: it waits for something that no thread will do"),
             Self::Timeout => return f.write_str("timeout: the block is still running, and may be in an endless loop"),

@@ -16,7 +16,7 @@ use super::input::Input;
 /// How code is lifted and optimised.
 #[derive(clap::Args)]
 pub struct PassOptions {
-    /// Optimisation level, 0 to 3 [default: 2, or none with --passes]
+    /// Optimisation level, 0 to 3 [default: 2; to PTX, only what ptxas does not do itself; none with --passes]
     #[arg(short = 'O', value_name = "LEVEL", value_parser = clap::value_parser!(u8).range(0..=3))]
     level: Option<u8>,
     /// LLVM passes to run, written as for opt; they follow those of -O, if that is given

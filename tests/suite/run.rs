@@ -100,6 +100,38 @@ fn waiting_that_ends_is_no_deadlock() {
 }
 
 #[test]
+fn kernels_recurse_allocate_print_and_assert() {
+    let sandbox = Sandbox::new();
+    let source = r#"
+        __device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+        // Threads wait for each other at every level.
+        __device__ __noinline__ int levels(int n) {
+          if (n == 0) return 0;
+          int below = levels(n - 1);
+          return 2 * below + __syncthreads_count(threadIdx.x < n + below % 3);
+        }
+        extern "C" __global__ void k(int* out, int depth) {
+          int* volatile cell = (int*)malloc(4);
+          *cell = fibonacci(threadIdx.x + 8);
+          assert(depth != 0);
+          out[threadIdx.x] = *cell + 1000 * levels(depth);
+          if (threadIdx.x == 3) printf("%d of %s", *cell, "four");
+          free(cell);
+        }"#;
+    for sm in [52, 80] {
+        sandbox.compile("in.cubin", source, sm);
+        let run = |depth, status| {
+            sandbox
+                .recubin(&format!("run in.cubin --device cpu --grid 1 --block 4 out:z.npy:i32x4 i32:{depth}"), status)
+        };
+        assert_eq!(run(3, 0).stdout, "89 of four");
+        assert_eq!(sandbox.array::<i32>("z.npy"), [14021, 14034, 14055, 14089]);
+        assert!(run(0, 1).stderr.ends_with("assertion failed: kernels.cu:12: depth != 0\n"));
+        assert!(run(-1, 1).stderr.contains("at local offset"));
+    }
+}
+
+#[test]
 fn supplied_ir_prints_and_is_refused_by_name() {
     let sandbox = Sandbox::new();
     sandbox.write(

@@ -85,6 +85,14 @@ pub enum Request {
     Tick,
     /// `(format, arguments)`: `vprintf`'s result plus one.
     Print,
+    /// `(size)`: `malloc`'s result plus one.
+    Allocate,
+    /// `(address)`.
+    Free,
+    /// `(file, line)`: the place of the assertion that is about to fail.
+    Locate,
+    /// `(condition)`: the text of an assertion that has failed.
+    Assert,
     /// A time in nanoseconds.
     Clock,
 }

@@ -154,7 +154,7 @@ pub fn lower(call: Value) -> Option<Lowering> {
         ["llvm", "nvvm", ref rest @ ..] => {
             collective(rest).or_else(|| integer(rest)).or_else(|| floats::lower(rest))?
         }
-        ["vprintf"] => print(),
+        [name] => system_call(name)?,
         _ => return None,
     };
     let name = format!("host.{name}{suffix}");
@@ -174,13 +174,41 @@ fn ending(call: &str) -> Function {
     Function { ty: "void".into(), rest: format!("(i32 %site) {{\n  call void {call}\n  unreachable\n}}\n"), wait: None }
 }
 
-fn print() -> Function {
-    let mut body = Body::new(&["ptr", "ptr"]);
-    let [format, arguments] = ["%a", "%b"].map(|pointer| body.emit(format!("ptrtoint ptr {pointer} to i64")));
-    let answer = body.ask(Request::Print, &format, &arguments);
-    let narrow = body.emit(format!("trunc i64 {answer} to i32"));
-    let result = body.emit(format!("add i32 {narrow}, -1"));
-    body.finish("i32", &result)
+/// The functions that the driver supplies.
+fn system_call(name: &str) -> Option<Function> {
+    let address = |body: &mut Body, pointer: &str| body.emit(format!("ptrtoint ptr {pointer} to i64"));
+    let mut body;
+    let (ty, result) = match name {
+        "vprintf" => {
+            body = Body::new(&["ptr", "ptr"]);
+            let [format, arguments] = ["%a", "%b"].map(|pointer| address(&mut body, pointer));
+            let answer = body.ask(Request::Print, &format, &arguments);
+            let narrow = body.emit(format!("trunc i64 {answer} to i32"));
+            ("i32", body.emit(format!("add i32 {narrow}, -1")))
+        }
+        "malloc" => {
+            body = Body::new(&["i64"]);
+            let answer = body.ask(Request::Allocate, "%a", "0");
+            let start = body.emit(format!("add i64 {answer}, -1"));
+            ("ptr", body.emit(format!("inttoptr i64 {start} to ptr")))
+        }
+        "free" => {
+            body = Body::new(&["ptr"]);
+            let start = address(&mut body, "%a");
+            body.ask(Request::Free, &start, "0");
+            ("void", String::new())
+        }
+        "__assertfail" => {
+            body = Body::new(&["ptr", "ptr", "i32", "ptr", "i64"]);
+            let ([condition, file], line) =
+                (["%a", "%b"].map(|it| address(&mut body, it)), body.emit("zext i32 %c to i64"));
+            body.ask(Request::Locate, &file, &line);
+            body.ask(Request::Assert, &condition, "0");
+            ("void", String::new())
+        }
+        _ => return None,
+    };
+    Some(body.finish(ty, &result))
 }
 
 fn special_register(register: &[&str]) -> Option<Function> {

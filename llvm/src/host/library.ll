@@ -255,11 +255,6 @@ hit:
   ret ptr %pointer
 }
 
-define ptr @host.plus(ptr %start, i64 %offset) {
-  %pointer = getelementptr inbounds i8, ptr %start, i64 %offset
-  ret ptr %pointer
-}
-
 ; In global memory this sum flushes subnormals.
 define float @host.atomic.add(ptr %place, float %addend) {
 entry:

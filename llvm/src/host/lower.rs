@@ -51,7 +51,7 @@ pub fn lower(editor: &Editor<'_>, kernel: Value, survey: &Survey, proved: Option
                                 let start = editor.binary(Opcode::LLVMSub, address, editor.i64(offset));
                                 locate(editor, Access { size, ..access }, [id, start, shift], false)
                             });
-                            editor.call("host.plus", editor.pointer(), &[start, editor.i64(offset)])
+                            editor.offset(start, editor.i64(offset))
                         }
                         None if access.size == 0 => {
                             let length = editor.cast(Opcode::LLVMZExt, instruction.operand(2), editor.integer(64));

@@ -15,6 +15,7 @@ mod jit;
 mod library;
 mod lower;
 mod range;
+mod recursion;
 mod regions;
 mod roles;
 mod soft;
@@ -131,12 +132,13 @@ impl HostModule {
             function.make_internal();
             editor.always_inline(function);
         }
-        // The last two passes give each loop one way in, and each way back a block of its own.
-        run(
-            &module,
-            "globaldce,always-inline,globaldce,function(unreachableblockelim,loop-simplify,break-crit-edges)",
-            &machine,
-        )?;
+        run(&module, "globaldce,always-inline,globaldce,function(unreachableblockelim)", &machine)?;
+        let recursive: Vec<_> = defined(&editor).filter(|&function| function != kernel).collect();
+        if !recursive.is_empty() {
+            recursion::merge(&editor, kernel, &recursive, |pipeline| run(&module, pipeline, &machine))?;
+        }
+        // Each loop gets one way in, and each way back a block of its own.
+        run(&module, "function(unreachableblockelim,loop-simplify,break-crit-edges)", &machine)?;
         let shares = !editor.globals().is_empty();
         let shared_size = statics::place_shared(&editor) as usize;
 

@@ -13,7 +13,10 @@ use crate::{Error, Result};
 /// The most stack that a GPU gives a thread.
 const MAX_FRAME: u64 = 512 << 10;
 
+const MAX_ALIGNMENT: u64 = 16;
+
 pub struct Survey {
+    has_floats: bool,
     pub graph: Graph,
     /// The place of each parameter.
     pub parameters: Vec<Range<u64>>,
@@ -50,7 +53,9 @@ impl Survey {
         let passed = kernel.parameters().into_iter().zip(&parameters).enumerate();
         let by_value =
             passed.filter_map(|(index, (value, place))| kernel.by_value(index).map(|_| (value, place.start))).collect();
-        let mut survey = Self { graph: Graph::new(kernel), parameters, allocas, frame_size: 0, items, by_value };
+        let has_floats = kernel.instructions().into_iter().any(|instruction| instruction.ty().is_float());
+        let mut survey =
+            Self { has_floats, graph: Graph::new(kernel), parameters, allocas, frame_size: 0, items, by_value };
         let (mut latches, dominators) = (HashMap::new(), survey.graph.dominators());
         for edge in survey.graph.back_edges() {
             let polls = survey.instructions_in(edge).any(is_poll);
@@ -91,10 +96,10 @@ impl Survey {
     fn visit(&mut self, editor: &Editor<'_>, instruction: Value, origin: u32) -> Result<()> {
         let access = |operand, moved: Option<Value>, writes| {
             let size = moved.map_or(0, |moved| editor.stored_size(moved.ty()));
-            // The optimiser raises an alignment beyond the size where it can prove it.
-            let alignment = moved.map_or(1, |_| instruction.alignment().min(size.next_power_of_two()));
+            // Not the size: an access that the optimiser has narrowed keeps the alignment that its instruction needs.
+            let alignment = moved.map_or(1, |_| instruction.alignment().min(MAX_ALIGNMENT));
             let space = moved.map_or(Space::Any, |_| self.space(instruction.operand(operand), writes));
-            let holds_floats = writes && moved.is_some_and(|moved| is_float(moved, 6));
+            let holds_floats = writes && self.has_floats && moved.is_some_and(|moved| is_float(moved, 6));
             (Role::Access(operand), Some(Access { space, size, alignment, writes, holds_floats }))
         };
         let callee = instruction.callee().unwrap_or_default();
@@ -178,12 +183,27 @@ pub fn parameters(editor: &Editor<'_>, kernel: Value) -> Vec<Range<u64>> {
     kernel.parameters().into_iter().enumerate().map(place).collect()
 }
 
-/// Whether a value is a float, or is made of one within `depth` steps that only move bits.
+/// Whether a value may be a float: it is one or comes from another thread, give or take `depth` steps that move bits.
 fn is_float(value: Value, depth: u32) -> bool {
     use Opcode::*;
-    let moves = [LLVMBitCast, LLVMSelect, LLVMPHI, LLVMInsertElement, LLVMTrunc, LLVMZExt, LLVMShl, LLVMLShr, LLVMOr];
+    let moves = [
+        LLVMBitCast,
+        LLVMSelect,
+        LLVMPHI,
+        LLVMInsertElement,
+        LLVMExtractElement,
+        LLVMTrunc,
+        LLVMZExt,
+        LLVMShl,
+        LLVMLShr,
+        LLVMOr,
+    ];
     let is_move = depth > 0 && value.opcode().is_some_and(|opcode| moves.contains(&opcode));
-    value.ty().is_float() || is_move && value.operands().into_iter().take(4).any(|operand| is_float(operand, depth - 1))
+    let is_shared = value.is(LLVMLoad) && value.operand(0).ty().address_space() == Some(SHARED_SPACE);
+    value.ty().is_float()
+        || is_shared
+        || value.is(LLVMExtractValue)
+        || is_move && value.operands().into_iter().take(4).any(|operand| is_float(operand, depth - 1))
 }
 
 /// Whether an instruction can see another thread's write, so that a loop round it may be a wait.

@@ -15,7 +15,7 @@ use fastrand::Rng;
 
 use self::memory::{PAGE_SIZE, Unbounded, Written, initial};
 use self::trial::{REGION_BITS, Trial};
-use crate::cpu::{Patience, Settings, memory::Buffers, module::Module};
+use crate::cpu::{Patience, Settings, heap::Heap, memory::Buffers, module::Module};
 use crate::{Fault, FaultKind, Launch, Result};
 
 /// The launches that are drawn for a kernel: at least, and while too few of them have counted.
@@ -199,8 +199,16 @@ impl<'a> Subject<'a> {
         let before = self.reset(trial.seed)?;
         let (memory, output) = (Unbounded::new(&self.variables, trial.seed), Mutex::new(Vec::new()));
         let (patience, junk) = (Patience::Ticks(ticks), Some(if reverse { 0x5bad_c0de } else { 0 }));
-        let settings =
-            Settings { memory: &memory, cores: 1, patience, specialise: false, reverse, junk, output: &output };
+        let settings = Settings {
+            memory: &memory,
+            heap: &Heap::new(8 << REGION_BITS).into(),
+            cores: 1,
+            patience,
+            specialise: false,
+            reverse,
+            junk,
+            output: &output,
+        };
         let finished = self.module.kernel(self.kernel)?.launch(trial.launch, parameters, &settings)?;
         let mut pages = memory.into_written();
         for ((variable, address), before) in self.module.variables().zip(&before) {

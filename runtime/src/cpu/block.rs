@@ -183,7 +183,15 @@ impl<'a> Block<'a> {
     fn call(&mut self, point: u32, threads: Range<usize>) -> Result<(), Stop> {
         let (lines, windows) = (self.lines.as_mut_ptr(), self.windows.as_mut_ptr());
         let [shared, local] = [self.shared_line, self.local_line].map(|line| lines.wrapping_add(line).cast());
-        let mut services = Services { grid: self.grid, clock: &mut self.clock, windows, shared, local, stop: None };
+        let mut services = Services {
+            grid: self.grid,
+            clock: &mut self.clock,
+            windows,
+            shared,
+            local,
+            place: String::new(),
+            stop: None,
+        };
         self.uniforms.host = (&raw mut services).cast();
         let (parameters, first, end) = (self.grid.parameters.as_ptr().cast(), threads.start as u32, threads.end as u32);
         // SAFETY: every buffer has the size and the alignment that the code's layout asks for, the threads are of this

@@ -12,7 +12,7 @@ use std::time::Duration;
 use recubin_llvm::host::{Code, Layout};
 
 use super::block::{Block, Progress, Stop};
-use super::memory::Memory;
+use super::{heap::Heap, memory::Memory};
 use crate::{Fault, FaultKind, Launch};
 
 /// The most blocks that one core sets aside.
@@ -29,6 +29,7 @@ pub enum Patience {
 /// What a launch does not say.
 pub struct Settings<'a> {
     pub memory: &'a dyn Memory,
+    pub heap: &'a Mutex<Heap>,
     pub cores: usize,
     pub patience: Patience,
     /// Only for memory that lies at its device addresses.

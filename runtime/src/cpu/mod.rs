@@ -5,6 +5,7 @@
 
 mod block;
 mod grid;
+pub(crate) mod heap;
 pub(crate) mod memory;
 pub(crate) mod module;
 mod print;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use recubin_binary::Arch;
 
 pub(crate) use self::grid::{Patience, Settings};
+use self::heap::{HEAP_SIZE, Heap};
 use self::{memory::Buffers, module::Module};
 use crate::{Device, Error, Launch, ModuleId, Result};
 
@@ -51,6 +53,7 @@ impl Default for CpuOptions {
 pub struct Cpu {
     options: CpuOptions,
     buffers: Buffers,
+    heap: Mutex<Heap>,
     modules: Vec<Module>,
 }
 
@@ -87,6 +90,9 @@ impl Device for Cpu {
     }
 
     fn load(&mut self, image: &[u8]) -> Result<ModuleId> {
+        if self.modules.is_empty() {
+            self.heap = Heap::new(self.buffers.allocate(HEAP_SIZE, None)?).into();
+        }
         self.modules.push(Module::load(image, &mut self.buffers, |_| None)?);
         Ok(ModuleId(self.modules.len() - 1))
     }
@@ -104,6 +110,7 @@ impl Device for Cpu {
         let CpuOptions { cores, timeout, specialise_from, ref output } = self.options;
         let settings = Settings {
             memory: &self.buffers,
+            heap: &self.heap,
             cores,
             patience: Patience::Time(timeout),
             specialise: launch.blocks().saturating_mul(launch.threads() as u64) >= specialise_from,

@@ -80,7 +80,7 @@ fn split_while<'a>(text: &'a [u8], letters: &[u8]) -> (&'a [u8], &'a [u8]) {
     text.split_at(text.iter().take_while(|letter| letters.contains(letter)).count())
 }
 
-fn string(address: u64, byte: Read<'_>) -> Result<CString, FaultKind> {
+pub fn string(address: u64, byte: Read<'_>) -> Result<CString, FaultKind> {
     let bytes = (0..MAX_TEXT as u64).map(|index| byte(address.wrapping_add(index))).take_while(|read| *read != Ok(0));
     Ok(CString::new(bytes.collect::<Result<Vec<_>, _>>()?).unwrap_or_default())
 }

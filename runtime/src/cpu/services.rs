@@ -3,14 +3,14 @@
 
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{LazyLock, PoisonError};
+use std::sync::{LazyLock, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use recubin_llvm::host::abi::{Access, LOCAL, PARAMETERS, Request, SHARED, Site, Space, Window};
 
 use super::block::Stop;
 use super::grid::{Grid, Patience};
-use super::memory::Extent;
+use super::{heap::Heap, memory::Extent, print};
 use crate::FaultKind;
 
 /// Tells a block when to give up.
@@ -58,6 +58,8 @@ pub struct Services<'a, 'g> {
     pub windows: *mut Window,
     pub shared: *mut u8,
     pub local: *mut u8,
+    /// The place of an assertion.
+    pub place: String,
     /// Why the code was told to stop.
     pub stop: Option<Stop>,
 }
@@ -82,6 +84,17 @@ pub unsafe extern "C" fn serve(host: *mut c_void, request: Request, site: u32, t
         (Request::Stray, Some(access)) => Err(Some(fault(access, a))),
         (Request::Tick, _) => services.clock.tick().map(|()| 1),
         (Request::Print, _) => services.print(thread, a, b).map_err(Some),
+        (Request::Allocate, _) => Ok(services.heap().allocate(a).unwrap_or(0) + 1),
+        (Request::Free, _) => {
+            (a == 0 || services.heap().free(a).is_some()).then_some(1).ok_or(Some(FaultKind::BadFree(a)))
+        }
+        (Request::Locate, _) => {
+            services.place = format!("{}:{b}", services.text(thread, a));
+            Ok(1)
+        }
+        (Request::Assert, _) => {
+            Err(Some(FaultKind::Assertion(format!("{}: {}", services.place, services.text(thread, a)))))
+        }
         (Request::Clock, _) => Ok(EPOCH.elapsed().as_nanos() as u64 + 1),
         (Request::Trap | Request::Resolve | Request::Stray, _) => Err(Some(FaultKind::Trap)),
     };
@@ -145,12 +158,24 @@ impl Services<'_, '_> {
         })
     }
 
-    fn print(&mut self, thread: u32, format: u64, arguments: u64) -> Result<u64, FaultKind> {
+    fn heap(&self) -> MutexGuard<'_, Heap> {
+        self.grid.settings.heap.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn byte(&self, thread: u32, address: u64) -> Result<u8, FaultKind> {
         let access = Access { space: Space::Any, size: 1, alignment: 1, writes: false, holds_floats: false };
         // SAFETY: the byte lies in an extent. Another core may write it meanwhile, as on a GPU.
-        let byte =
-            |address| self.locate(access, thread, address).map(|(_, pointer)| unsafe { pointer.read_volatile() });
-        let (text, count) = super::print::format(format, arguments, &byte)?;
+        self.locate(access, thread, address).map(|(_, pointer)| unsafe { pointer.read_volatile() })
+    }
+
+    /// A string of the kernel's as part of one line, or nothing if it cannot be read.
+    fn text(&self, thread: u32, address: u64) -> String {
+        let text = print::string(address, &|address| self.byte(thread, address)).unwrap_or_default();
+        text.to_string_lossy().replace(char::is_control, " ")
+    }
+
+    fn print(&mut self, thread: u32, format: u64, arguments: u64) -> Result<u64, FaultKind> {
+        let (text, count) = print::format(format, arguments, &|address| self.byte(thread, address))?;
         let mut output = self.grid.settings.output.lock().unwrap_or_else(PoisonError::into_inner);
         // A kernel cannot learn that its output was lost.
         _ = output.write_all(&text).and_then(|()| output.flush());
