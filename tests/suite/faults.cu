@@ -51,8 +51,7 @@ KERNEL traps(int* out, int thread) {
 }
 
 KERNEL barriers_apart(int* out, int first) {
-  if (threadIdx.x < first) asm volatile("bar.sync 1, 64;");
-  else asm volatile("bar.sync 2, 64;");
+  asm volatile("bar.sync %0, 64;" ::"r"(threadIdx.x < first ? 1 : 2));
   out[THREAD] = 1;
 }
 
