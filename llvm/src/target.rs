@@ -111,6 +111,8 @@ impl Target {
             targets::Target::initialize_nvptx(&CODE_GENERATION);
             // LLVM 22's straight-line strength reduction takes `sext(a + b)` in an address for `sext(a) + sext(b)`.
             crate::context::set_option(c"-opt-disable=slsr");
+            // Lifted loops have had their strength reduced. Doing so again costs instructions and registers.
+            crate::context::set_option(c"-disable-lsr");
         });
         let (triple, cpu, features) = (TargetTriple::create(TRIPLE), self.arch.to_string(), self.features());
         let machine = targets::Target::from_triple(&triple).ok().and_then(|nvptx| {

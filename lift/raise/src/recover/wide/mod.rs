@@ -116,7 +116,12 @@ impl Widener<'_, '_> {
             _ => {}
         }
         if let Some([whole]) = b.matches(high, Op::High) {
-            return is_low_word(b, low, whole).then_some(whole);
+            // Doubling a word that has been extended leaves its sign in the upper word.
+            let doubled = [(Op::Shl, 1), (Op::Mul, 2)]
+                .into_iter()
+                .find_map(|(op, by)| b.with_constant(whole, op).filter(|it| it.1 == by));
+            let signed = doubled.map(|(x, _)| x).filter(|&x| b[x].op == Op::Extend(Sign::Signed));
+            return [whole].into_iter().chain(signed).find(|&whole| is_low_word(b, low, whole));
         }
         // `x << n` with `x >> (32 - n)`, or for no shift at all with the sign.
         if let Op::Shr(sign) = b[high].op

@@ -7,6 +7,7 @@ use super::{Affinity, Widener};
 use crate::recover::sums::{Sum, is_low_word, low_word, take_term};
 
 const WORD: u64 = 1 << 32;
+const MAX_READINGS: usize = 12;
 const MINUS: u64 = u64::MAX;
 
 /// The terms of an upper word.
@@ -73,7 +74,7 @@ fn carried(b: &mut Builder<'_>, value: Value) -> Option<Sum> {
 fn readings(b: &Builder<'_>, value: Value, most: usize) -> Vec<Uppers> {
     let mut all: Vec<Uppers> = vec![smallvec![value]];
     let mut next = 0;
-    while let Some(terms) = all.get(next).cloned() {
+    while let Some(terms) = all.get(next).filter(|_| next < MAX_READINGS).cloned() {
         next += 1;
         for (index, &term) in terms.iter().enumerate() {
             if let Some([x, y]) = b.matches(term, Op::Add) {
@@ -115,7 +116,7 @@ impl Widener<'_, '_> {
         if let Some(&Some(whole)) = self.known.get(&(words, high)) {
             return Some((words, whole));
         }
-        let readings = readings(b, rest, sum.terms.len().max(1)).into_iter();
+        let readings = readings(b, rest, sum.terms.len() + 2).into_iter();
         let (_, pairs, alone) = readings.map(|uppers| self.pair_up(&sum, uppers)).min_by_key(|(cost, ..)| *cost)?;
 
         // The constant goes last, where it can become an access's offset.
@@ -162,7 +163,16 @@ impl Widener<'_, '_> {
                 }
             }
         }
-        (cost + 2 * uppers.iter().filter(|&&upper| self.b.constant(upper).is_none()).count() as i32, pairs, uppers)
+        // The cross products of a multiplication are added to its upper word in any order with the rest.
+        let (constants, others): (Uppers, Uppers) =
+            uppers.iter().copied().partition(|&upper| self.b.constant(upper).is_some());
+        let is_product = |pair: &Option<Value>| pair.is_some_and(|upper| self.b[upper].op == Op::High);
+        let product = sum.terms.iter().zip(&pairs).position(|(&(_, sign), pair)| sign == 1 && is_product(pair));
+        if let Some(index) = product.filter(|_| !others.is_empty()) {
+            pairs[index] = others.iter().copied().chain(pairs[index]).reduce(|sum, upper| self.b.add(sum, upper));
+            return (cost + 1, pairs, constants);
+        }
+        (cost + 2 * others.len() as i32, pairs, uppers)
     }
 
     /// The product of two lower words, perhaps plus something, with the cross products added to its upper word.
