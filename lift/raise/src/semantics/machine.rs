@@ -237,6 +237,16 @@ impl<'a> Machine<'a> {
         self.result(split, 0, Type::I32)
     }
 
+    /// As [`Self::active_lanes`], where the other lanes go on by themselves.
+    pub fn part(&mut self) -> Value {
+        let active = self.active_lanes();
+        if let Some((split, _)) = self.result_of(active).filter(|_| self.is_guarded()) {
+            let others = self.result(split, 1, Type::I32);
+            self.state.write(Var::GROUP, others);
+        }
+        active
+    }
+
     /// Opens a region, and keeps its token in `var`.
     pub fn fork(&mut self, var: Var) {
         let fork = self.on_group(Op::Group(GroupOp::Fork), &[]);

@@ -110,8 +110,8 @@ pub fn barrier_result(m: &mut Machine<'_>) -> Result {
 pub fn synchronise(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::EXCLUSIVE]);
     let lanes = if m.has(Modifier::ALL) { m.i32(u32::MAX) } else { m.word()? };
-    m.require(!m.is_guarded())?;
     if m.has(Modifier::COLLECTIVE) {
+        m.require(!m.is_guarded())?;
         // From sm_90 on, this and `ENDCOLLECTIVE` stand round an operation that may pair with one elsewhere.
         m.operands = &[];
         let (outer, is_empty) =
@@ -127,11 +127,12 @@ pub fn synchronise(m: &mut Machine<'_>) -> Result {
         following.take_while(|next| next.opcode != Opcode::WARPSYNC && matches!(transfer(m.program, next), Ok(None)));
     let collective = [Opcode::SHFL, Opcode::VOTE, Opcode::VOTEU, Opcode::MATCH, Opcode::REDUX, Opcode::BAR];
     let together = straight.any(|next| collective.contains(&next.opcode));
+    let arriving = m.part();
     // In one of ptxas's wrappers it is there only for the operation, which waits by itself in PTX.
     m.effect(if together && m.depth > 0 { Op::Group(GroupOp::Pair) } else { Op::WarpBarrier }, &[lanes]);
     let mut group = lanes;
     if !together {
-        let regroup = m.on_group(Op::Group(GroupOp::Regroup), &[lanes]);
+        let regroup = m.effect(Op::Group(GroupOp::Regroup), &[arriving, lanes]);
         group = m.result(regroup, 0, Type::I32);
     }
     m.set(Var::GROUP, group);
