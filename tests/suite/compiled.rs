@@ -7,7 +7,7 @@ use recubin::binary::{Arch, Cubin};
 use recubin::names::KernelFilter;
 use recubin::{Backend, Bitcode, Cpu, CpuOptions, Passes, Ptxas, Target, Translation, Translator};
 use recubin_kernels::{Argument, Case, Toolkit};
-use recubin_oracle::{Device, Launch, Module, Program, Schedule};
+use recubin_oracle::{Device, Launch, Module, Program, Reference, Schedule, Source, Verdict};
 
 /// Makes a test of `$test(toolkit, sm)` for each pair.
 macro_rules! for_generations {
@@ -102,6 +102,16 @@ impl OnCpu {
         launched.map_err(|error| format!("on the CPU: {error}"))?;
         arguments.retain(|argument| matches!(argument, recubin::Argument::Buffer(_)));
         Ok(arguments.iter().map(|buffer| buffer.bytes().to_vec()).collect())
+    }
+}
+
+/// Compares a kernel's reference and its port from `sm` on launches that the oracle finds.
+pub fn compare(modules @ [reference, port]: &[Module; 2], kernel: &str, sm: u32) -> Result<(), String> {
+    let [expected, found] = modules.each_ref().map(|module| Program::load(module, kernel).unwrap());
+    match Reference::new(expected, 1).compare(&found, Source::of_generation(sm)).verdict {
+        Verdict::Equal => Ok(()),
+        Verdict::Different(difference) => Err(difference.explain(reference, port)),
+        other => Err(format!("{other:?}")),
     }
 }
 

@@ -4,6 +4,7 @@ mod cli;
 mod compiled;
 mod cpu;
 mod gpu;
+mod images;
 mod instructions;
 mod known_answers;
 mod matrix;

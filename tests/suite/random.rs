@@ -1,9 +1,9 @@
 //! Random kernels go through ptxas, the port and the oracle. `cargo xtask corpus --library random` is the long run.
 
 use recubin_kernels::{Toolkit, random};
-use recubin_oracle::{Module, Program, Reference, Source, Verdict};
+use recubin_oracle::Module;
 
-use crate::compiled::{Compiled, assert_none, target, translator};
+use crate::compiled::{Compiled, assert_none, compare, target, translator};
 
 #[test]
 fn random_kernels_compute_the_same() {
@@ -21,14 +21,7 @@ fn random_kernels_compute_the_same() {
         let compiled = Compiled::read(toolkit.cubin_at(&source, sm, level).unwrap());
         let ported = translator().port(&compiled.cubin, target(if seed % 2 == 0 { 90 } else { 120 })).unwrap();
         let modules = [&source, &ported.output].map(|ptx| Module::parse(ptx).unwrap());
-        failures.extend(compiled.failures(&ported, |kernel| {
-            let [reference, port] = modules.each_ref().map(|module| Program::load(module, kernel).unwrap());
-            match Reference::new(reference, seed).compare(&port, Source::of_generation(sm)).verdict {
-                Verdict::Equal => Ok(()),
-                Verdict::Different(difference) => Err(difference.explain(&modules[0], &modules[1])),
-                other => Err(format!("{other:?}")),
-            }
-        }));
+        failures.extend(compiled.failures(&ported, |kernel| compare(&modules, kernel, sm)));
     }
     assert_none(&failures);
 }

@@ -16,6 +16,8 @@ pub struct Variable {
     pub relocations: Vec<Relocation>,
     /// Whether host and device share it (`__managed__`).
     pub managed: bool,
+    /// It is only a name to which the host binds a texture or a surface.
+    pub image: Option<crate::ImageKind>,
 }
 
 /// Eight bytes of an initial value that hold the generic address of a variable, plus `addend`.

@@ -95,6 +95,8 @@ pub enum Op {
 
     /// `(pointer, bytes: I64)`.
     Offset,
+    /// `(variable)`: the handle of what the host has bound to a texture or surface reference.
+    Handle,
     /// `(pointer)`: the same place in the generic space.
     ToGeneric,
     /// `(pointer)`: a load that is in bounds, from memory that does not change during a launch.
@@ -128,6 +130,7 @@ pub enum Op {
     /// `(lanes, value)`.
     Reduce(AtomicOp),
     Matrix(MatrixOp),
+    Image(crate::ImageOp, crate::Shape),
     Async(AsyncOp),
     Phase(PhaseOp),
     /// A register that changes while the thread runs.
@@ -160,6 +163,7 @@ impl Op {
                 | Match
                 | Reduce(_)
                 | Matrix(_)
+                | Image(..)
                 | Async(_)
                 | Phase(_)
                 | Sample(_)
@@ -181,6 +185,7 @@ impl Op {
         match self {
             Self::Load { access, .. } => matches!(access, Access::Volatile),
             Self::Sample(_) => false,
+            Self::Image(op, _) => matches!(op, crate::ImageOp::Load { .. } | crate::ImageOp::Store { .. }),
             Self::Matrix(op) => matches!(op, MatrixOp::Store(_)),
             Self::Group(op) => !matches!(op, GroupOp::Split | GroupOp::Fork | GroupOp::Join),
             _ => self.is_effect(),

@@ -1,7 +1,7 @@
 //! A module's variables, as the IR describes them.
 
 use recubin_binary::{self as binary, Cubin, RelocationKind, Target};
-use recubin_ir::{Relocation, Space, Variable};
+use recubin_ir::{ImageKind, Relocation, Space, Variable};
 
 use crate::Error;
 use crate::link::Import;
@@ -16,7 +16,7 @@ pub fn variables(cubin: &Cubin) -> Result<Vec<Variable>, Error> {
 
 fn raise_one(cubin: &Cubin, variable: &binary::Variable) -> Result<Variable, Error> {
     let space = match variable.space {
-        binary::Space::Global => Space::Global,
+        binary::Space::Global | binary::Space::Texture | binary::Space::Surface => Space::Global,
         binary::Space::Constant(VARIABLE_BANK) => Space::Constant,
         binary::Space::Constant(_) => return Err(Error::Bank(variable.name.clone())),
     };
@@ -32,7 +32,12 @@ fn raise_one(cubin: &Cubin, variable: &binary::Variable) -> Result<Variable, Err
         }
     }
     let (name, size, alignment, managed) = (variable.name.clone(), variable.size, variable.align, variable.managed);
-    Ok(Variable { name, space, size, alignment, relocations, bytes, managed })
+    let image = match variable.space {
+        binary::Space::Texture => Some(ImageKind::Texture),
+        binary::Space::Surface => Some(ImageKind::Surface),
+        _ => None,
+    };
+    Ok(Variable { name, space, size, alignment, relocations, bytes, managed, image })
 }
 
 /// What the loader writes.

@@ -65,6 +65,10 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
             };
             nvvm(&["redux.sync.", name], &[Type::I32], &[args[1], args[0]])
         }
+        Op::Image(op, shape) => {
+            let (name, results) = crate::helpers::image::name(op, shape);
+            Ok(code.call_named(&[&name], code.results(&[Type::I32; 4][..results]), args)?.try_as_basic_value().basic())
+        }
         Op::Matrix(op) => super::matrix::emit(code, op, args),
         Op::Async(op) => super::matrix::emit_async(code, op, args),
         Op::Phase(op) => super::matrix::emit_phase(code, op, args),

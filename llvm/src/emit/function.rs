@@ -175,6 +175,10 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
             Op::Unobserved | Op::Unknown(_) => code.undefined(code.ty(node.ty)),
             Op::Argument(index) => self.target.get_nth_param(index).expect("the verifier checks the index"),
             Op::Special(special) => special_register(code, special)?,
+            Op::Handle => {
+                let object = code.intrinsic(&["llvm.nvvm.texsurf.handle.internal.p1"], Type::I64, &args)?;
+                code.cast(inkwell::values::InstructionOpcode::Trunc, object, Type::I32)?
+            }
             Op::Address(symbol) => self.symbols.address(code, symbol, self.function)?,
             Op::Result(index) => match args[0] {
                 Val::StructValue(results) => code.builder.build_extract_value(results, index.into(), "")?,

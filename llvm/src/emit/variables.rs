@@ -3,7 +3,7 @@
 use inkwell::module::Linkage;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicValue, GlobalValue};
-use recubin_ir::{Space, Type, Variable};
+use recubin_ir::{ImageKind, Space, Type, Variable};
 
 use super::code::{Code, Val};
 
@@ -17,9 +17,14 @@ pub fn emit<'c>(code: &Code<'c>, variables: &[Variable], define: bool) -> Vec<Gl
         global.set_externally_initialized(true);
         global.set_initializer(&initial_value(code, variable, &globals));
     }
-    for (_, global) in variables.iter().zip(&globals).filter(|(variable, _)| variable.managed) {
-        let note =
-            [global.as_pointer_value().into(), code.context.metadata_string("managed").into(), code.i32(1).into()];
+    for (variable, global) in variables.iter().zip(&globals) {
+        let kind = match variable.image {
+            Some(ImageKind::Texture) => "texture",
+            Some(ImageKind::Surface) => "surface",
+            None if variable.managed => "managed",
+            None => continue,
+        };
+        let note = [global.as_pointer_value().into(), code.context.metadata_string(kind).into(), code.i32(1).into()];
         // This fails only for metadata that is no node.
         _ = code.module.add_global_metadata("nvvm.annotations", &code.context.metadata_node(&note));
     }

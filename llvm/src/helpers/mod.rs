@@ -5,6 +5,7 @@
 //! lacks is replaced by the helper of the same name.
 
 mod convert;
+pub mod image;
 mod lanes;
 pub mod matrix;
 pub mod narrow;
@@ -32,6 +33,7 @@ pub fn inline(name: &str, sm: u32) -> Option<Inline> {
     let words: Vec<&str> = name.strip_prefix(PREFIX)?.split('.').collect();
     match words[..] {
         ["cvt", ref rest @ ..] => convert::inline(rest),
+        ["image", ref rest @ ..] => image::inline(rest),
         ["narrow", ref rest @ ..] => narrow::inline(rest, sm),
         _ => matrix::Operation::named(name).filter(|it| sm >= it.introduced())?.ptx(),
     }
@@ -44,6 +46,7 @@ pub fn definition(name: &str) -> Option<String> {
     let defines = |text: &&str| text.lines().any(|line| line.starts_with("define") && line.contains(&opening));
     FIXED.split("\n\n").find(defines).map(str::to_owned).or_else(|| match words[..] {
         ["cvt", ref rest @ ..] => convert::definition(name, rest),
+        ["image", ref rest @ ..] => image::definition(name, rest),
         ["narrow", ref rest @ ..] => narrow::definition(name, rest),
         ["idp4a", first, second] => Some(lanes::dot(name, [first, second])),
         ["match", "any", "sync", ty @ ("i32" | "i64")] => Some(lanes::match_any(name, ty)),

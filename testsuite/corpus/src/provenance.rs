@@ -26,8 +26,11 @@ pub fn count(ir: &str) -> Accesses {
         let by_value = heading.split(", ").filter(|parameter| parameter.contains("byval"));
         let by_value: Vec<&str> = by_value.filter_map(|parameter| names(parameter).last()).collect();
         for line in body.lines().map(|line| line.split_once(" = ").map_or(line.trim(), |(_, right)| right)) {
-            let pointer = line.rsplit_once(", ptr ").filter(|_| line.starts_with("load ") || line.starts_with("store "));
-            let Some(pointer) = pointer.map(|(_, it)| it).filter(|it| !it.starts_with("addrspace(") || it.starts_with("addrspace(1)")) else {
+            let pointer =
+                line.rsplit_once(", ptr ").filter(|_| line.starts_with("load ") || line.starts_with("store "));
+            let Some(pointer) =
+                pointer.map(|(_, it)| it).filter(|it| !it.starts_with("addrspace(") || it.starts_with("addrspace(1)"))
+            else {
                 continue;
             };
             let objects = objects(&definitions, names(pointer).next());

@@ -123,7 +123,14 @@ fn batch(run: &Run, ptx: &Module, kernels: &[String], from: Arch, to: Arch) -> R
         let (original, recompile, port) = (Cost::of(kernel(0)?), Cost::of(kernel(1)?), Cost::of(kernel(2)?));
         let is_capped = kernel(2)?.max_registers.is_some_and(|cap| port.registers + 2 >= cap);
         let gains_local = port.local > 0 && original.local == 0 && recompile.local == 0 && !is_capped;
-        Ok(Measured { name: name.to_owned(), recompile, port, gains_local, cubins: Arc::clone(&cubins), accesses: accesses.take().unwrap_or_default() })
+        Ok(Measured {
+            name: name.to_owned(),
+            recompile,
+            port,
+            gains_local,
+            cubins: Arc::clone(&cubins),
+            accesses: accesses.take().unwrap_or_default(),
+        })
     };
     names.iter().filter(|name| ported.refusal(name).is_none()).map(measure).collect()
 }
@@ -145,7 +152,8 @@ impl fmt::Display for Quality {
         for ((library, from, to), kernels) in &self.0 {
             let mut growth: Vec<f64> = kernels.iter().map(Measured::growth).collect();
             growth.sort_by(f64::total_cmp);
-            let (known, all) = kernels.iter().fold((0, 0), |sum, it| (sum.0 + it.accesses.known, sum.1 + it.accesses.all));
+            let (known, all) =
+                kernels.iter().fold((0, 0), |sum, it| (sum.0 + it.accesses.known, sum.1 + it.accesses.all));
             let registers = kernels.iter().map(|it| f64::from(it.port.registers) / f64::from(it.recompile.registers));
             writeln!(
                 f,

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Write;
+use std::ops::RangeInclusive;
 
 use crate::case::{input, output};
 use crate::{Case, Element, edges};
@@ -32,8 +33,8 @@ pub struct Form {
     pub kernel: String,
     /// Its PTX.
     pub text: String,
-    /// The oldest generation that has it.
-    pub since: u32,
+    /// The generations for which it is tested.
+    pub generations: RangeInclusive<u32>,
     pub(crate) is_approximate: bool,
 }
 
@@ -46,12 +47,14 @@ pub fn groups() -> Vec<Group> {
             continue;
         }
         let needs = line.strip_prefix("sm_").and_then(|line| line.split_once(": "));
-        let (since, line) = needs.map_or((50, line), |(sm, line)| (sm.parse().expect("a generation"), line));
+        let (range, line) = needs.unwrap_or(("50", line));
+        let (first, last) = range.split_once('-').unwrap_or((range, "999"));
+        let [first, last] = [first, last].map(|sm| sm.parse().expect("a generation"));
         let forms = &mut groups.last_mut().expect("the table starts with a heading").forms;
         for text in expand(line.trim_start_matches("~ ")) {
             let mnemonic = text.split(' ').next().unwrap_or_default().replace('.', "_");
             let kernel = format!("{mnemonic}_{}", forms.len());
-            forms.push(Form { kernel, text, since, is_approximate: line.starts_with('~') });
+            forms.push(Form { kernel, text, generations: first..=last, is_approximate: line.starts_with('~') });
         }
     }
     groups
@@ -69,7 +72,7 @@ fn expand(line: &str) -> Vec<String> {
 impl Group {
     /// The forms that a generation has.
     pub fn forms(&self, sm: u32) -> impl Iterator<Item = &Form> {
-        self.forms.iter().filter(move |form| form.since <= sm)
+        self.forms.iter().filter(move |form| form.generations.contains(&sm))
     }
 
     /// A PTX module with a kernel for each of [`Group::forms`].
@@ -144,7 +147,7 @@ impl Register<'_> {
 impl Form {
     /// A form that is not in the table.
     pub(crate) fn exact(text: &str) -> Self {
-        Self { kernel: String::new(), text: text.to_owned(), since: 0, is_approximate: false }
+        Self { kernel: String::new(), text: text.to_owned(), generations: 0..=0, is_approximate: false }
     }
 
     pub(crate) fn has_roles_among(&self, roles: &str) -> bool {
@@ -162,7 +165,7 @@ impl Form {
     }
 
     fn registers(&self, roles: &str) -> Vec<Register<'_>> {
-        let words = self.text.split([' ', ',', ';', '|', '!']).filter_map(|word| word.split_once('_'));
+        let words = self.text.split([' ', ',', ';', '|', '!', '.']).filter_map(|word| word.split_once('_'));
         let registers = words.filter(|(role, _)| roles.contains(role)).map(|(role, kind)| Register { role, kind });
         registers.collect::<BTreeSet<_>>().into_iter().collect()
     }
@@ -270,7 +273,12 @@ mod tests {
 
     #[test]
     fn a_comparison_names_the_inputs_of_a_difference() {
-        let form = Form { kernel: "k".into(), text: "not.b16 d_u16, a_u16".into(), since: 50, is_approximate: false };
+        let form = Form {
+            kernel: "k".into(),
+            text: "not.b16 d_u16, a_u16".into(),
+            generations: 50..=50,
+            is_approximate: false,
+        };
         let (mut found, expected) = ([0; 16], [0; 16]);
         found[2] = 1;
         assert_eq!(form.compare(&expected, &found), Ok(()));

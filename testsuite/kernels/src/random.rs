@@ -33,7 +33,12 @@ const COMMON: &[&str] = &[
 
 /// A module for `sm` with `count` kernels. Each takes an input and an output buffer, a word and a double word.
 pub fn module(seed: u64, count: usize, sm: u32) -> String {
-    let usable = |form: &&Form| !form.is_approximate && form.has_roles_among("abcnszdet") && !form.text.contains("f16");
+    let usable = |form: &&Form| {
+        !form.is_approximate
+            && form.has_roles_among("abcnszdet")
+            && !form.text.contains("f16")
+            && !form.text.starts_with('v')
+    };
     let of_group = |group: &crate::instructions::Group| group.forms(sm).filter(usable).cloned().collect::<Vec<_>>();
     let mut forms: Vec<Vec<Form>> = groups().iter().map(of_group).filter(|forms| !forms.is_empty()).collect();
     let common: Vec<Form> = COMMON.iter().map(|text| Form::exact(text)).collect();

@@ -12,6 +12,8 @@ const PARAM_CBANK: u8 = 0x0a;
 const REQNTID: u8 = 0x10;
 const FRAME_SIZE: u8 = 0x11;
 const MIN_STACK_SIZE: u8 = 0x12;
+const TEXTURE_BANK: u8 = 0x15;
+const SURFACE_BANK: u8 = 0x16;
 const KPARAM_INFO: u8 = 0x17;
 const CBANK_PARAM_SIZE: u8 = 0x19;
 const MAXREG_COUNT: u8 = 0x1b;
@@ -63,8 +65,8 @@ const UNINTERPRETED: &[(u8, &str)] = &[
     (0x02, "texture slots"),
     (0x03, "jump table relocations"),
     (0x14, "bindless textures"),
-    (0x15, "a bank of texture handles"),
-    (0x16, "a bank of surface handles"),
+    (TEXTURE_BANK, "a bank of texture handles"),
+    (SURFACE_BANK, "a bank of surface handles"),
     (0x1f, "launches from the device"),
     (0x20, "launches from the device"),
     (0x32, "shared scratch memory"),
@@ -192,6 +194,10 @@ pub(super) fn describe(kernel: &mut Kernel, records: &[Record<'_>]) -> Result<()
             COOP_GROUP_MASK_REGIDS => masks.extend(value.words()?),
             INT_WARP_WIDE_INSTR_OFFSETS => code.warp_wide_instructions.extend(value.words()?),
             INDIRECT_BRANCH_TARGETS => code.indirect_branches.extend(indirect_branches(value)?),
+            // Handles in bank 0 are words like any other.
+            TEXTURE_BANK | SURFACE_BANK if value.data.iter().all(|&byte| byte == 0) => {
+                code.other_attributes.push(record.to_attribute());
+            }
             _ if record.is_descriptive() => code.other_attributes.push(record.to_attribute()),
             _ => code.unknown_attributes.push(record.to_attribute()),
         }

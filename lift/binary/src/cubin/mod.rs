@@ -212,6 +212,10 @@ pub enum Space {
     Global,
     /// The constant bank with this number.
     Constant(u8),
+    /// None: it is a name to which the host binds a texture.
+    Texture,
+    /// Likewise for a surface.
+    Surface,
 }
 
 /// Who can see a symbol.

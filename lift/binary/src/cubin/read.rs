@@ -16,6 +16,8 @@ use crate::{Arch, Error, Result, Suffix, bytes::Bytes};
 const STO_ENTRY: u8 = 0x10;
 const STO_MANAGED: u8 = 0x04;
 /// The type that variables have before device linking.
+const STT_CUDA_TEXTURE: u8 = 10;
+const STT_CUDA_SURFACE: u8 = 12;
 const STT_CUDA_OBJECT: u8 = 13;
 
 /// The architecture that an ELF header names.
@@ -199,6 +201,22 @@ impl<'a> Reader<'a> {
                     initializer: initializer.filter(|bytes| !bytes.is_empty()).map(<[u8]>::to_vec),
                     relocations: inside.iter().map(|r| Relocation { offset: r.offset - offset, ..r.clone() }).collect(),
                     managed: entry.st_other & STO_MANAGED != 0,
+                });
+            }
+        }
+        for (ty, space) in [(STT_CUDA_TEXTURE, Space::Texture), (STT_CUDA_SURFACE, Space::Surface)] {
+            for symbol in self.symbols.iter().filter(|symbol| symbol.entry.st_type() == ty) {
+                self.elf.charge(symbol.name.len())?;
+                variables.push(Variable {
+                    name: symbol.name.to_owned(),
+                    binding: binding(symbol),
+                    space,
+                    offset: 0,
+                    size: 0,
+                    align: 1,
+                    initializer: None,
+                    relocations: Vec::new(),
+                    managed: false,
                 });
             }
         }

@@ -15,10 +15,11 @@ pub fn mov(m: &mut Machine<'_>) -> Result {
     m.write(destination, value)
 }
 
-/// `R2UR [P,] d, a`. ptxas uses `P` only in choosing between two paths of which the port always takes one.
+/// `R2UR [P,] d, a`. `P` is set in the lanes whose value was not the one taken. In a port each takes its own.
 pub fn to_uniform(m: &mut Machine<'_>) -> Result {
-    if let Some(var) = m.optional_predicate_destination()?.0 {
-        m.set_unknown(var);
+    let differs = m.optional_predicate_destination()?;
+    if !m.has(Modifier::OR) {
+        m.write_predicate(differs, |m| m.bool(false));
     }
     mov(m)
 }

@@ -36,12 +36,25 @@ impl<'a> Machine<'a> {
         let base = self.parameter_base();
         let word = match bank {
             _ if !offset.is_multiple_of(4) => None,
+            0 if self.image_at(offset).is_some() => self.image_at(offset).map(|image| self.handle(image)),
             0 if offset >= base => Some(self.input(Input::Parameter(offset - base))?),
             0 => self.program.generation.slot(offset).and_then(|slot| self.slot_value(slot)),
             VARIABLE_BANK => self.variable_word(offset),
             _ => return self.literal(bank, offset),
         };
         word.ok_or(Reason::Constant { bank, offset })
+    }
+
+    /// The texture or surface reference whose handle the driver puts at `offset` in bank 0.
+    fn image_at(&self, offset: u32) -> Option<usize> {
+        let relocation = self.program.kernel.code.bank(0)?.relocations.iter().find(|it| it.offset == offset.into())?;
+        let is_image = |space| matches!(space, binary::Space::Texture | binary::Space::Surface);
+        self.program.cubin.variables.iter().position(|it| is_image(it.space) && it.name == relocation.symbol)
+    }
+
+    fn handle(&mut self, image: usize) -> Value {
+        let name = self.make(Op::Address(Symbol::Variable(image as u32)), Type::Ptr(Space::Global), &[]);
+        self.make(Op::Handle, Type::I32, &[name])
     }
 
     fn parameter_base(&self) -> u32 {

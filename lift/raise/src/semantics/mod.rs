@@ -14,6 +14,7 @@ mod copy;
 mod extremes;
 mod float;
 mod half;
+mod image;
 mod machine;
 mod matrix;
 mod memory;
@@ -107,9 +108,9 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::IMAD | O::IMAD32I | O::IMUL | O::IMUL32I if maxwell => multiply::imad_with_flags(m),
         O::IMAD | O::UIMAD => multiply::imad(m),
         O::IDP => multiply::dot(m),
-        O::VMNMX => video::min_max(m),
-        O::VABSDIFF => video::difference(m),
-        O::VABSDIFF4 => video::byte_differences(m),
+        O::VADD | O::VABSDIFF | O::VMNMX | O::VSET | O::VMAD => video::scalar(m),
+        O::VADD2 | O::VABSDIFF2 | O::VMNMX2 | O::VSET2 => video::packed(m, 16),
+        O::VADD4 | O::VABSDIFF4 | O::VMNMX4 | O::VSET4 => video::packed(m, 8),
 
         O::ISETP | O::UISETP => compare::set_predicates(m, compare::integers),
         O::FSETP | O::UFSETP => compare::set_predicates(m, |m| compare::floats(m, F32)),
@@ -159,6 +160,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::LDSLK => memory::load_locked(m),
         O::STSCUL => memory::store_unlocking(m),
         O::LDC | O::ULDC | O::LDCU => constant::load(m),
+        O::TEX | O::TEXS | O::TLD | O::TLDS | O::TLD4 | O::TLD4S => image::texture(m),
+        O::SULD | O::SUST => image::surface(m),
         O::QSPC => memory::query_space(m),
         O::MEMBAR => memory::fence(m),
         O::CCTL => memory::cache_control(m),

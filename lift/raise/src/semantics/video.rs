@@ -1,65 +1,143 @@
-//! The video instructions that compilers use for clamps and sums of differences.
+//! The video instructions, on bytes, halves or words: `d, a, b, c`, one lane at a time or two or four side by side.
 
-use recubin_ir::{Builder, Op, Sign, Value};
-use recubin_sass::Modifier;
+use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
+use recubin_sass::{Modifier, Opcode};
 
+use super::compare::OUTCOMES;
 use super::operands::INTEGER_TYPES;
 use super::{Machine, Result};
 use crate::generation::Family;
 
-/// The operands `a, b` and their common sign. Maxwell names a type for each or for neither, Volta one for both.
-fn sources(m: &mut Machine<'_>) -> Result<([Value; 2], Sign)> {
-    let first = m.choose(INTEGER_TYPES).unwrap_or((Sign::Signed, 32));
-    let types = [first, m.choose(INTEGER_TYPES).unwrap_or(first)];
-    // A narrow operand fits either sign unless it is signed; a full word decides.
-    let unsigned = types.contains(&(Sign::Unsigned, 32));
-    m.require(!unsigned || types.iter().all(|&(sign, _)| sign == Sign::Unsigned))?;
-    let mut source = |(sign, width)| m.operand().and_then(|operand| m.part_of(operand, sign, width));
-    Ok(([source(types[0])?, source(types[1])?], if unsigned { Sign::Unsigned } else { Sign::Signed }))
+#[derive(Clone, Copy, PartialEq)]
+enum Operation {
+    Add,
+    Average,
+    Distance,
+    Min,
+    Max,
+    Multiply,
+    Set(Outcomes),
 }
 
-fn distance(b: &mut Builder<'_>, sign: Sign, operands: [Value; 2]) -> Value {
-    let (larger, smaller) = (b.apply(Op::Max(sign), &operands), b.apply(Op::Min(sign), &operands));
-    b.sub(larger, smaller)
+/// What all video instructions say in their modifiers.
+struct Video {
+    operation: Operation,
+    /// Before sm_70 there is a type for each source or for neither, and from then on one for both.
+    types: [(Sign, u32); 2],
+    result_sign: Sign,
+    saturates: bool,
 }
 
-/// `VMNMX d, a, b, c`: the minimum, or with `.MX` the maximum, and then a second operation with `c`.
-pub fn min_max(m: &mut Machine<'_>) -> Result {
-    let (destination, (operands, sign), c) = (m.destination()?, sources(m)?, m.word()?);
-    let result_sign = if m.has(Modifier::UD) { Sign::Unsigned } else { Sign::Signed };
-    let first = if m.has(Modifier::MX) { Op::Max(sign) } else { Op::Min(sign) };
-    let mut result = m.apply(first, &operands);
-    if let Some(second) =
-        m.choose(&[(Modifier::MIN, Op::Min(sign)), (Modifier::MAX, Op::Max(sign)), (Modifier::ACC, Op::Add)])
-    {
-        m.require(result_sign == sign || second == Op::Add)?;
-        result = m.apply(second, &[result, c]);
+impl Video {
+    fn new(m: &mut Machine<'_>, width: u32) -> Result<Self> {
+        use Opcode as O;
+        let opcode = m.opcode;
+        let operation = match opcode {
+            O::VADD | O::VADD2 | O::VADD4 if m.has(Modifier::AVRG) => Operation::Average,
+            O::VADD | O::VADD2 | O::VADD4 => Operation::Add,
+            O::VMNMX | O::VMNMX2 | O::VMNMX4 if m.has(Modifier::MX) => Operation::Max,
+            O::VMNMX | O::VMNMX2 | O::VMNMX4 => Operation::Min,
+            O::VSET | O::VSET2 | O::VSET4 => Operation::Set(m.expect(OUTCOMES)?.without(Outcomes::UNORDERED)),
+            O::VMAD => Operation::Multiply,
+            _ => Operation::Distance,
+        };
+        let first = m.choose(INTEGER_TYPES).unwrap_or((Sign::Signed, width));
+        let types = [first, m.choose(INTEGER_TYPES).unwrap_or(first)];
+        let usual = if let Operation::Distance | Operation::Set(_) = operation { Sign::Unsigned } else { Sign::Signed };
+        let result_sign = m.choose(&[(Modifier::UD, Sign::Unsigned), (Modifier::SD, Sign::Signed)]).unwrap_or(usual);
+        let saturates = operation != Operation::Multiply && m.has(Modifier::SAT);
+        Ok(Self { operation, types, result_sign, saturates })
     }
-    m.write(destination, result)
+
+    /// One lane's result from numbers of `sign`, clamped to `width` bits if the instruction says so.
+    fn lane(&self, b: &mut Builder<'_>, sign: Sign, operands @ [x, y]: [Value; 2], width: u32) -> Value {
+        let ty = b.ty(x);
+        let result = match self.operation {
+            Operation::Add => b.add(x, y),
+            Operation::Multiply => b.mul(x, y),
+            Operation::Min => b.apply(Op::Min(sign), &operands),
+            Operation::Max => b.apply(Op::Max(sign), &operands),
+            Operation::Distance => {
+                let (larger, smaller) = (b.apply(Op::Max(sign), &operands), b.apply(Op::Min(sign), &operands));
+                b.sub(larger, smaller)
+            }
+            // Halves round away from zero.
+            Operation::Average => {
+                let sum = b.add(x, y);
+                let (raised, below_zero) = (b.add_imm(sum, 1), b.shr_imm(Sign::Signed, sum, ty.bits() - 1));
+                let biased = b.add(raised, below_zero);
+                b.shr_imm(Sign::Signed, biased, 1)
+            }
+            Operation::Set(outcomes) => [b.compare(Comparison(outcomes, sign), x, y)].map(|it| b.unsigned(it, ty))[0],
+        };
+        if !self.saturates {
+            return result;
+        }
+        let lowest = if self.result_sign == Sign::Signed { -1_i64 << (width - 1) } else { 0 };
+        let [lowest, highest] = [lowest, lowest + (1 << width) - 1].map(|limit| b.int(ty, limit as u64 & ty.mask()));
+        let raised = b.apply(Op::Max(Sign::Signed), &[result, lowest]);
+        b.apply(Op::Min(Sign::Signed), &[raised, highest])
+    }
 }
 
-/// `VABSDIFF d, a, b, c`, which from sm_70 on always adds `c`.
-pub fn difference(m: &mut Machine<'_>) -> Result {
-    // The sign of the result only matters to saturation.
-    m.ignore(&[Modifier::SD]);
-    let (destination, (operands, sign), c) = (m.destination()?, sources(m)?, m.word()?);
-    let mut result = distance(m, sign, operands);
-    if m.has(Modifier::ACC) || m.program.generation.family == Family::Volta {
+/// `result`, or `c` with a part of it replaced by `result`, or their sum, minimum or maximum.
+pub fn scalar(m: &mut Machine<'_>) -> Result {
+    let (video, destination) = (Video::new(m, 32)?, m.destination()?);
+    let merges = [
+        (Modifier::MRG_16H, (16, 16)),
+        (Modifier::MRG_16L, (0, 16)),
+        (Modifier::MRG_8B0, (0, 8)),
+        (Modifier::MRG_8B2, (16, 8)),
+    ];
+    let (merge, extreme) = (m.choose(&merges), m.choose(&[(Modifier::MIN, false), (Modifier::MAX, true)]));
+    let always_adds = video.operation == Operation::Multiply || m.program.generation.family == Family::Volta;
+    let adds = always_adds || m.has(Modifier::ACC);
+
+    // Words do where the sources have a sign in common, and no result is needed that is wider than they are.
+    let sign = if video.types.contains(&(Sign::Unsigned, 32)) { Sign::Unsigned } else { Sign::Signed };
+    let is_chosen = matches!(video.operation, Operation::Min | Operation::Max) && video.result_sign == sign;
+    let fits = (sign == Sign::Signed || video.types.iter().all(|&(sign, _)| sign == Sign::Unsigned))
+        && !video.saturates
+        && video.operation != Operation::Average
+        && (extreme.is_none() || is_chosen);
+    let (ty, sign) = if fits { (Type::I32, sign) } else { (Type::I64, Sign::Signed) };
+    let mut source = |(own_sign, width)| {
+        let mut operand = m.operand()?;
+        let negated = video.operation == Operation::Add && std::mem::take(&mut operand.negate);
+        let value = m.part_of(operand, own_sign, width).map(|word| m.resize(own_sign, word, ty))?;
+        Ok(if negated { m.neg(value) } else { value })
+    };
+    let (operands, c) = ([source(video.types[0])?, source(video.types[1])?], m.word()?);
+    let mut result = video.lane(m, sign, operands, merge.map_or(32, |(_, width)| width));
+    if let Some(maximum) = extreme {
+        let c = m.resize(video.result_sign, c, ty);
+        result = m.apply(if maximum { Op::Max(sign) } else { Op::Min(sign) }, &[result, c]);
+    }
+    result = m.unsigned(result, Type::I32);
+    if let Some((offset, width)) = merge {
+        let (part, rest) = (m.field(Sign::Unsigned, result, 0, width), !(((1_u32 << width) - 1) << offset));
+        let (placed, kept) = (m.shl_imm(part, offset), m.and_imm(c, rest.into()));
+        result = m.or(placed, kept);
+    } else if adds {
         result = m.add(result, c);
     }
     m.write(destination, result)
 }
 
-/// `VABSDIFF4 d, a, b, c` on unsigned bytes: the four differences, or with `.ACC` their sum plus `c`.
-pub fn byte_differences(m: &mut Machine<'_>) -> Result {
-    m.expect(&[(Modifier::U8, ())])?;
-    m.ignore(&[Modifier::U8]);
-    let (destination, operands, c, sums) = (m.destination()?, [m.word()?, m.word()?], m.word()?, m.has(Modifier::ACC));
+/// Lanes of `width` bits: their results side by side, or with `.ACC` their sum plus `c`.
+pub fn packed(m: &mut Machine<'_>, width: u32) -> Result {
+    let (video, destination, sums) = (Video::new(m, width)?, m.destination()?, m.has(Modifier::ACC));
+    let (terms, c) = ([m.term(Type::I32)?, m.term(Type::I32)?], m.word()?);
+    m.require(video.operation == Operation::Add || terms.iter().all(|term| !term.negated))?;
     let start = if sums { c } else { m.i32(0) };
-    let result = [0, 8, 16, 24].into_iter().fold(start, |total, offset| {
-        let bytes = operands.map(|word| m.field(Sign::Unsigned, word, offset, 8));
-        let difference = distance(m, Sign::Unsigned, bytes);
-        let placed = m.shl_imm(difference, if sums { 0 } else { offset });
+    let result = (0..32).step_by(width as usize).fold(start, |total, offset| {
+        let operands = [0, 1].map(|index| {
+            let lane = m.field(video.types[index].0, terms[index].value, offset, width);
+            if terms[index].negated { m.neg(lane) } else { lane }
+        });
+        let lane = video.lane(m, Sign::Signed, operands, width);
+        let part = if sums { lane } else { m.field(Sign::Unsigned, lane, 0, width) };
+        let placed = m.shl_imm(part, if sums { 0 } else { offset });
         m.add(total, placed)
     });
     m.write(destination, result)

@@ -70,12 +70,6 @@ impl Reference {
         &self.program
     }
 
-    /// The lines of the reference's instructions that no trial runs.
-    pub fn unreached_lines(&self) -> Vec<u32> {
-        let unreached = |&pc: &usize| self.trials.iter().all(|trial| trial.coverage[pc] == 0);
-        self.program.instructions().filter(unreached).map(|pc| self.program.origins[pc].line).collect()
-    }
-
     /// Runs `port` on every trial with its threads scheduled independently.
     pub fn compare(&self, port: &Program, source: Source) -> Comparison {
         self.compare_with_coverage(port, source).0

@@ -23,6 +23,10 @@ impl<'a> Builder<'a> {
             ("mma" | "ldmatrix" | "stmatrix" | "movmatrix", operands) => {
                 self.matrix(opcode, instruction.opcode, operands)?
             }
+            ("tex" | "tld4" | "suld" | "sust", operands) => self.image(opcode, operands)?,
+            ("vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vmad", operands) => {
+                self.video(opcode, operands)?
+            }
             ("mbarrier", operands) => self.phase(opcode, operands)?,
             ("cp", operands) => self.copy(opcode, operands)?,
             ("activemask", [result]) => self.result(result).map(|result| self.emit(Op::ActiveMask { result }))?,
@@ -67,6 +71,31 @@ impl<'a> Builder<'a> {
         if let Some((slot, value)) = other {
             self.compute(eval!(|a| a), slot, &[value]);
         }
+        Some(())
+    }
+
+    /// Its first three operands may select a byte or a half, as in `a.b1`.
+    fn video(&mut self, opcode: &mut Opcode, operands: &[Operand<'a>]) -> Option<()> {
+        let (mut parts, mut operands) = ([(0, 32); 3], operands.to_vec());
+        for (part, operand) in parts.iter_mut().zip(&mut operands) {
+            let Operand::Name(name, 0) = operand else { continue };
+            let Some((register, selector)) = name.split_once('.') else { continue };
+            let bits = if selector.starts_with('b') { 8 } else { 16 };
+            (*part, *name) = (
+                (
+                    selector
+                        .get(1..)?
+                        .parse()
+                        .ok()
+                        .filter(|&index| index < 32 / bits)
+                        .map(|index: u32| index * bits)?,
+                    bits,
+                ),
+                register,
+            );
+        }
+        let (result, sources) = (self.result(operands.first()?)?, self.sources(&operands[1..], None)?);
+        self.compute(semantics::scalar_video(opcode, parts)?, result, &sources);
         Some(())
     }
 

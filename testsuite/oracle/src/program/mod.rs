@@ -5,6 +5,7 @@
 
 mod access;
 mod builder;
+mod image;
 mod instruction;
 pub(crate) mod layout;
 pub(crate) mod order;

@@ -21,6 +21,7 @@ pub use format::{Format, Round};
 pub use integer::with_carry;
 pub use matrix::Product;
 pub use opcode::{Kind, Opcode, Type, Width};
+pub use video::scalar as scalar_video;
 
 use crate::random::mix;
 

@@ -14,6 +14,8 @@ pub enum Operand<'a> {
     Literal(Literal),
     /// `[base + offset]`
     Address(Option<&'a str>, u64),
+    /// `[image, {x, y}]`
+    Image(&'a str, Vec<Operand<'a>>),
     /// `{a, b}`, or `(a, b)` in a call.
     List(Vec<Operand<'a>>),
     /// `d|p`
@@ -127,11 +129,15 @@ fn operand<'a>(lexer: &mut Lexer<'a>) -> Result<Operand<'a>> {
         lexer.list(b')', scalar).map(Operand::List)
     } else if lexer.eat(b'[') {
         let address = match scalar(lexer)? {
+            Operand::Name(image, 0) if lexer.eat(b',') => {
+                let coordinates = if lexer.eat(b'{') { lexer.list(b'}', scalar)? } else { vec![scalar(lexer)?] };
+                // A sampler before the coordinates leaves too few of them, which is said when the instruction runs.
+                Operand::Image(image, if lexer.token == Token::Punct(b']') { coordinates } else { Vec::new() })
+            }
             Operand::Name(base, offset) => Operand::Address(Some(base), offset),
             Operand::Literal(offset) => Operand::Address(None, offset.bits(None).wrapping_add(lexer.offset()?)),
             _ => return lexer.expected("an address"),
         };
-        // Textures and surfaces hold more in the brackets. Their opcodes are unsupported, which is said when one runs.
         lexer.skip_past(b']').map(|()| address)
     } else {
         scalar(lexer)

@@ -69,6 +69,8 @@ impl Variable {
                 "align" if pointee => _ = lexer.count()?,
                 "align" => align = Some(lexer.count()?),
                 "attribute" => lexer.skip_past(b')')?,
+                // The address of such a variable serves as its handle.
+                "texref" | "surfref" => element = Type::from_name("b64"),
                 "v2" => lanes = 2,
                 "v4" => lanes = 4,
                 _ => match (Space::from_name(directive), Type::from_name(directive)) {
