@@ -10,6 +10,7 @@ for_generations! { ports_give_the_answers:
     sm_50_by_11_8 = OLD 50, sm_52_by_12_9 = NEW 52, sm_60_by_11_8 = OLD 60, sm_61_by_12_9 = NEW 61,
     sm_70_by_11_8 = OLD 70, sm_70_by_12_9 = NEW 70, sm_75_by_11_8 = OLD 75, sm_75_by_12_9 = NEW 75,
     sm_80_by_11_8 = OLD 80, sm_80_by_12_9 = NEW 80, sm_86_by_11_8 = OLD 86, sm_89_by_12_9 = NEW 89,
+    sm_35_by_11_8 = OLD 35, sm_90_by_11_8 = OLD 90, sm_90_by_12_9 = NEW 90, sm_100_by_12_9 = NEW 100, sm_120_by_12_9 = NEW 120,
 }
 
 fn ports_give_the_answers(toolkit: Toolkit, sm: u32) {

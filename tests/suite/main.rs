@@ -10,5 +10,6 @@ mod known_answers;
 mod matrix;
 mod program;
 mod random;
+mod recovery;
 mod run;
 mod verify;

@@ -133,6 +133,11 @@ impl Function {
         self.nodes.len()
     }
 
+    /// The operations of all values that were ever made.
+    pub fn ops(&self) -> impl Iterator<Item = Op> {
+        self.nodes.values().map(|node| node.op)
+    }
+
     /// All blocks. One that cannot be reached is empty after a rewrite.
     pub fn blocks(&self) -> impl DoubleEndedIterator<Item = Block> + ExactSizeIterator + use<> {
         self.blocks.keys()

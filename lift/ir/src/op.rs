@@ -29,6 +29,9 @@ pub enum Op {
     Add,
     Sub,
     Mul,
+    /// Of unsigned words. Both give all ones for a divisor of zero.
+    Quotient,
+    Remainder,
     And,
     Or,
     Xor,

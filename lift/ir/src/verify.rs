@@ -93,7 +93,9 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
         (Special(_), []) => ty == I32,
         (Address(_), []) => ty.is_pointer(),
         (Phi | Copy, _) => all_same(args.len()),
-        (Add | Sub | Mul | And | Or | Xor | Min(_) | Max(_), _) => ty.is_integer() && all_same(2),
+        (Add | Sub | Mul | Quotient | Remainder | And | Or | Xor | Min(_) | Max(_), _) => {
+            ty.is_integer() && all_same(2)
+        }
         (Shl | Shr(_), &[x, I32]) => ty.is_integer() && x == ty,
         (Abs | PopCount | LeadingZeros | BitReverse | Half { .. }, _) => ty.is_integer() && all_same(1),
         (Permute | Dot4(..), _) => ty == I32 && all_same(3),

@@ -37,6 +37,7 @@ pub enum Action {
     Call(Callee),
     /// Goes where the register of the instruction at this index says.
     Dispatch(usize),
+    Trap,
     #[default]
     Nothing,
 }
@@ -242,6 +243,7 @@ impl Finder<'_> {
                 self.switch(index, keys, calls)
             }
             Transfer::Exit => self.add(index, Action::Nothing, Terminator::Exit),
+            Transfer::Trap => self.add(index, Action::Trap, Terminator::Unreachable),
             Transfer::Part => {
                 let next = self.block(Place::Code(index + 1, stack));
                 self.add(index, Action::Nothing, Terminator::Jump(next))

@@ -31,6 +31,7 @@ pub enum Transfer {
     Indirect,
     IndirectCall,
     Exit,
+    Trap,
     /// Goes on, but the lanes that run it part from those that do not.
     Part,
     /// Never branches.
@@ -77,11 +78,7 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         Opcode::JCAL => Transfer::Call(program.linked_callee(instruction.address)?),
         Opcode::CALL if instruction.has(Modifier::ABS) => Transfer::Call(program.linked_callee(instruction.address)?),
         // Hand-written code has no symbols for its routines, and counts its calls.
-        Opcode::CALL
-            if !instruction.has(Modifier::NOINC)
-                || program.routine(target()?).is_some()
-                || returns(program, instruction) =>
-        {
+        Opcode::CALL if !instruction.has(Modifier::NOINC) || program.routine(target()?).is_some() => {
             Transfer::Call(Callee::Routine(target()?))
         }
         Opcode::CALL => Transfer::Jump(target()?),
@@ -89,19 +86,11 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         Opcode::BRX if program.is_call(instruction.address) => Transfer::IndirectCall,
         Opcode::BRX | Opcode::BRXU => Transfer::Indirect,
         Opcode::EXIT => Transfer::Exit,
+        Opcode::BPT if instruction.has(Modifier::TRAP) => Transfer::Trap,
         Opcode::BREAK => Transfer::Part,
         _ if synchronises_after(instruction) => Transfer::Pop(Point::Sync),
         _ => return Ok(None),
     }))
-}
-
-/// Whether a return address is loaded for `call`, which otherwise is a long jump. Not every routine has a symbol.
-fn returns(program: &Program<'_>, call: &Instruction) -> bool {
-    let next = OperandKind::Integer((call.address + program.generation.instruction_size()).into());
-    let earlier = (0..program.index_of(call.address).unwrap_or(0)).rev().map_while(|index| program.get(index).ok());
-    let mut straight =
-        earlier.take_while(|it| !matches!(it.opcode, Opcode::CALL | Opcode::EXIT | Opcode::RET)).take(32);
-    straight.any(|it| it.opcode == Opcode::MOV && it.operands.last().is_some_and(|last| last.kind == next))
 }
 
 /// Kepler has no `SYNC`, but a flag on any other instruction.

@@ -95,6 +95,7 @@ impl Translator<'_> {
                     }
                     branch(&mut m, block, condition);
                 }
+                Action::Trap => _ = m.effect(Op::Trap, &[]),
                 Action::Fork(depth) => m.fork(Var::point(depth)),
                 Action::Join(depth) => m.join(Var::point(depth)),
                 Action::Call(callee) => match callee {

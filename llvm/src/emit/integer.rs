@@ -5,6 +5,7 @@ use inkwell::values::InstructionOpcode as L;
 use recubin_ir::{Comparison, Op, Outcomes, Sign, Type};
 
 use super::code::{Built, Code, Val};
+use crate::helpers;
 
 /// `op` on `args`, the last of which may be known to be a `constant`.
 pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, args: &[Val<'c>], constant: Option<u64>) -> Built<Val<'c>> {
@@ -14,6 +15,8 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, args: &[Val<'c>], constant: O
         Op::Add => code.binary(L::Add, x, y),
         Op::Sub => code.binary(L::Sub, x, y),
         Op::Mul => code.binary(L::Mul, x, y),
+        Op::Quotient => code.intrinsic(&[helpers::PREFIX, "div.u32"], ty, args),
+        Op::Remainder => code.intrinsic(&[helpers::PREFIX, "rem.u32"], ty, args),
         Op::And => code.binary(L::And, x, y),
         Op::Or => code.binary(L::Or, x, y),
         Op::Xor => code.binary(L::Xor, x, y),

@@ -35,6 +35,9 @@ pub fn inline(name: &str, sm: u32) -> Option<Inline> {
         ["cvt", ref rest @ ..] => convert::inline(rest),
         ["image", ref rest @ ..] => image::inline(rest),
         ["narrow", ref rest @ ..] => narrow::inline(rest, sm),
+        [op @ ("div" | "rem"), "u32"] => {
+            Some(Inline { text: format!("{op}.u32 $0, $1, $2;"), constraints: "=r,r,r".into() })
+        }
         _ => matrix::Operation::named(name).filter(|it| sm >= it.introduced())?.ptx(),
     }
 }

@@ -123,4 +123,27 @@ KERNEL lockstep_broadcast(const u32* in, u32* out) {
   }
   out[thread()] = sum;
 }
+
+// Every warp reaches each barrier, but not with all of its lanes: first under a guard, and then in a loop.
+KERNEL lockstep_partial_barrier(const u32* in, u32* out) {
+  __shared__ volatile u32 slots[64];
+  u32 t = threadIdx.x, x = in[t];
+  if (lane() < 20) {
+    slots[t] = x;
+    __syncthreads();
+    x = slots[t ^ 32];
+  }
+  __syncthreads();
+#pragma unroll 1
+  for (u32 turn = lane(); turn < 50; turn += 32) {
+    slots[t] = x;
+    __syncthreads();
+    x = slots[t ^ 32];
+    __syncthreads();
+  }
+  __syncthreads();
+  slots[t] = x + 1;
+  __syncthreads();
+  out[t] = slots[63 - t];
+}
 #endif

@@ -55,7 +55,20 @@ pub fn simplify(function: &mut Function, cfg: &Cfg, regions: &[Region], uniformi
         }
     }
     function.retain_effects(|_, node| !matches!(node.op, Op::Group(GroupOp::Yield | GroupOp::Pair)));
-    function.rewrite(Builder::NO_RULES);
+}
+
+/// Drops the votes on which all lanes agree. That holds only where a vote cannot pair with one elsewhere.
+pub fn drop_unanimous_votes(function: &mut Function, uniformity: &Uniformity) {
+    let is_unanimous = |&vote: &Value| {
+        matches!(function[vote].op, Op::Vote(Vote::Any | Vote::All)) && !uniformity.varies(function[vote].args[2])
+    };
+    let votes: Vec<Value> = function.effects().map(|(_, effect)| effect).filter(is_unanimous).collect();
+    let mut b = Builder::new(function);
+    for &vote in &votes {
+        let (verdict, predicate) = (b.result(vote, 0, Type::Bool), b[vote].args[2]);
+        b.replace(verdict, predicate);
+    }
+    function.retain_effects(|effect, _| !votes.contains(&effect));
 }
 
 /// Lowers the splits and joins that are still used.

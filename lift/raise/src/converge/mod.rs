@@ -9,6 +9,7 @@
 
 mod lockstep;
 mod lower;
+mod parked;
 mod regions;
 mod regroup;
 mod uniformity;
@@ -43,7 +44,14 @@ pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
             let regions = regions::find(function, &cfg);
             let uniformity = Uniformity::new(function, &cfg, &regions, index < subroutines);
             reads_back |= lockstep::place_barriers(function, &cfg, &uniformity, &callees, scheduling);
+            let mut parkings = Vec::new();
+            if scheduling == Scheduling::Lockstep {
+                lower::drop_unanimous_votes(function, &uniformity);
+                parkings = parked::find(function, &cfg, &regions, &uniformity);
+            }
             lower::simplify(function, &cfg, &regions, &uniformity);
+            parked::serve(function, &parkings);
+            function.rewrite(Builder::NO_RULES);
             regroup::simplify(function);
         }
     }

@@ -1,5 +1,6 @@
 //! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
 
+mod division;
 mod expansions;
 mod multiplies;
 mod sums;
@@ -9,7 +10,7 @@ mod wide;
 use std::fmt;
 use std::str::FromStr;
 
-use recubin_ir::{Kernel, Op, Symbol, Variable};
+use recubin_ir::{Kernel, Op, Rounding, Sign, Symbol, Variable};
 
 /// One step of recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,6 +19,8 @@ pub enum Step {
     Expansions,
     /// Chains of 16-bit products become multiplications.
     Multiplies,
+    /// The estimates and corrections of unsigned integer division become single operations.
+    Division,
     /// Words and carries become 64-bit operations.
     Wide,
     /// Addresses become pointers with offsets, and floats stay floats.
@@ -26,7 +29,7 @@ pub enum Step {
 
 impl Step {
     /// In the order in which they run.
-    pub const ALL: [Self; 4] = [Self::Expansions, Self::Multiplies, Self::Wide, Self::Types];
+    pub const ALL: [Self; 5] = [Self::Expansions, Self::Multiplies, Self::Division, Self::Wide, Self::Types];
 
     fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
         if self == Self::Expansions {
@@ -35,9 +38,13 @@ impl Step {
         let (subroutines, parameters) = (kernel.subroutines.len(), kernel.parameters.clone());
         for (index, function) in kernel.functions_mut().enumerate() {
             let is_kernel = index == subroutines;
+            let has = |wanted: fn(Op) -> bool| function.ops().any(wanted);
             match self {
+                Self::Multiplies if !has(|op| matches!(op, Op::Half { .. })) => {}
+                Self::Division if !has(|op| op == Op::FromInteger(Sign::Unsigned, Rounding::Up)) => {}
                 Self::Expansions => {}
                 Self::Multiplies => function.rewrite(multiplies::rules),
+                Self::Division => function.rewrite(division::rules),
                 Self::Wide => wide::run(function, &|op| match op {
                     Op::Argument(index) if is_kernel => parameters[index as usize].alignment,
                     Op::Address(Symbol::Variable(index)) => variables[index as usize].alignment,

@@ -221,6 +221,14 @@ pub fn scaled(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
+/// Kepler's `ISAD d, a, b, c`: `c` plus the distance between `a` and `b`.
+pub fn distance(m: &mut Machine<'_>) -> Result {
+    let (sign, destination, operands, c) = (m.sign(), m.destination()?, [m.word()?, m.word()?], m.word()?);
+    let [larger, smaller] = [Op::Max(sign), Op::Min(sign)].map(|op| m.apply(op, &operands));
+    let sum = Sum::new(&[larger.into(), Term { value: smaller, negated: true }, c.into()]).value(m);
+    m.write(destination, sum)
+}
+
 pub fn absolute(m: &mut Machine<'_>) -> Result {
     let (destination, a) = (m.destination()?, m.word()?);
     let result = m.apply(Op::Abs, &[a]);

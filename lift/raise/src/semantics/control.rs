@@ -25,7 +25,7 @@ pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
     if matches!(transfer, Transfer::Always(_)) || !m.program.generation.votes_on_branches {
         m.ignore(&[Modifier::U]);
     }
-    m.ignore(&[Modifier::RELIABLE]);
+    m.ignore(&[Modifier::RELIABLE, Modifier::TRAP]);
     let mut condition = m.guard();
     let more = match m.operands.first().copied() {
         Some(mut operand) if operand.kind == OperandKind::Word(Modifier::CC) => {
@@ -120,13 +120,6 @@ pub fn sleep(m: &mut Machine<'_>) -> Result {
         m.effect(Op::Sleep, &[nanoseconds]);
     }
     yield_lanes(m)
-}
-
-pub fn trap(m: &mut Machine<'_>) -> Result {
-    m.expect(&[(Modifier::TRAP, ())])?;
-    m.immediate_or(0)?;
-    m.effect(Op::Trap, &[]);
-    Ok(())
 }
 
 /// Where ptxas knows that the lanes of a `__syncwarp` are together, it leaves a `NOP` and lists it in the cubin.

@@ -254,8 +254,14 @@ pub fn atomic(m: &mut Machine<'_>) -> Result {
     let default_scope = if m.opcode == Opcode::ATOMS { Scope::Block } else { m.program.generation.atomic_scope };
     let scope = m.choose(SCOPES).unwrap_or(default_scope);
 
-    let done = m.optional_predicate_destination()?;
-    let destination = if matches!(m.opcode, Opcode::RED | Opcode::REDG) { None } else { Some(m.destination()?) };
+    let mut done = m.optional_predicate_destination()?;
+    // From sm_120 on, the predicate takes the place of the register that tells of success.
+    let succeeded = if tells_success && m.opcode == Opcode::ATOMS { done.0.take() } else { None };
+    let destination = if matches!(m.opcode, Opcode::RED | Opcode::REDG) || succeeded.is_some() {
+        None
+    } else {
+        Some(m.destination()?)
+    };
     let (mut guard, pointer);
     guard = m.guard();
     if done.0.is_some() {
@@ -282,6 +288,7 @@ pub fn atomic(m: &mut Machine<'_>) -> Result {
     let mut result = m.result(effect, 0, ty);
     if tells_success {
         let stored = m.compare(Comparison::EQ, result, args[1]);
+        succeeded.into_iter().for_each(|var| m.set(var, stored));
         result = m.unsigned(stored, ty);
     }
     destination.map_or(Ok(()), |destination| m.write(destination, result))

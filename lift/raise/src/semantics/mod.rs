@@ -95,6 +95,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::IADD | O::IADD32I if maxwell => add::with_flags(m, 2),
         O::IADD3 if maxwell => add::with_flags(m, 3),
+        O::ISAD => add::distance(m),
         O::ISUB => add::subtract(m),
         O::IADD => add::with_predicates(m, 2),
         O::IADD3 | O::UIADD3 => add::with_predicates(m, 3),
@@ -196,7 +197,6 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::BMOV => control::move_barrier(m),
         O::YIELD => control::yield_lanes(m),
         O::NANOSLEEP => control::sleep(m),
-        O::BPT => control::trap(m),
         O::LEPC | O::ULEPC => control::return_address(m),
         O::NOP => control::nop(m),
         // These wait for results or for errors, which the target's own code does where it must.

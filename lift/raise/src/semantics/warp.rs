@@ -82,7 +82,13 @@ pub fn barrier(m: &mut Machine<'_>) -> Result {
     }
     // Only a copy of one of ptxas's wrappers can be reached by a warp's lanes at different places.
     let aligned = m.depth == 0 || m.program.generation.family == Family::Maxwell;
-    let barrier = m.effect(Op::Barrier { kind, aligned }, &args);
+    let mut guard = m.guard();
+    if m.is_guarded() && !kind.reduces() && m.program.generation.family == Family::Maxwell {
+        // Before sm_70 one lane arrives for its whole warp.
+        let vote = m.on_group(Op::Vote(Vote::Any), &[guard]);
+        guard = m.result(vote, 0, Type::Bool);
+    }
+    let barrier = m.effect_if(guard, Op::Barrier { kind, aligned }, &args);
     if kind.reduces() {
         let (kept, other) = if kind == BarrierKind::Count {
             (Var::BARRIER_COUNT, Var::BARRIER_PREDICATE)

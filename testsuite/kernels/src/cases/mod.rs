@@ -1,6 +1,7 @@
 //! The launches and known answers, one file for each CUDA file.
 
 mod atomic;
+mod calls;
 mod control;
 mod float;
 mod independent;
@@ -49,7 +50,7 @@ pub fn suites() -> Vec<Suite> {
         };
     }
     suites![
-        integer since 50, float since 50, memory since 50, atomic since 50, control since 50, warp since 50,
+        integer since 35, float since 35, memory since 35, atomic since 35, control since 35, calls since 35, warp since 35,
         independent since 70, matrix since 70, phase since 80
     ]
 }

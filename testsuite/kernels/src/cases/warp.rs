@@ -53,11 +53,13 @@ fn converged() -> Vec<Case> {
     let words = noise(192);
     let sums = words.chunks(64).map(|block| wrapping_sum(block.iter().copied()));
     let active = |warp: &Warp<'_>, test: &dyn Fn(u32) -> bool| if test(warp.x) { warp.ballot(test) } else { UNWRITTEN };
+    let swapped = (0..64).rev().map(|t| words[if (18..20).contains(&(t % 32)) { t } else { t ^ 32 }].wrapping_add(1));
     vec![
         Case::new("partial_warp", 1, 41, [output((0..41).map(|t| if t < 32 { 0x5555_5555 } else { 0x155 }))]),
         warps("active_lanes_in_branches", |warp| [1, 3, 0].map(|bits| active(warp, &|x| x & bits == bits))),
         warps("active_lanes_in_a_loop", |warp| [0, 1, 2, 3].map(|round| active(warp, &|x| round < x % 5))),
         before_volta(Case::new("lockstep_reduction", 3, 64, [input(&words), output(sums)])),
+        before_volta(Case::new("lockstep_partial_barrier", 1, 64, [input(&words[..64]), output(swapped)])),
         before_volta(warps("lockstep_broadcast", |warp| {
             [warp.inputs.iter().step_by(5).fold(0_u32, |sum, &x| sum.wrapping_mul(3).wrapping_add(x))]
         })),

@@ -1,0 +1,65 @@
+//! Each expansion that ptxas makes of one PTX instruction comes back as the one LLVM operation.
+
+use recubin::{Passes, Translator};
+use recubin_kernels::Toolkit;
+
+use crate::compiled::{Compiled, assert_none, for_generations, translator};
+
+for_generations! { expansions_are_recovered:
+    sm_35_by_11_8 = OLD 35, sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_80_by_11_8 = OLD 80, sm_120_by_12_9 = NEW 120,
+}
+
+/// PTX that makes `%r` from `%a` and `%b`, their types, what the IR must hold, and how much arithmetic at most.
+const CASES: &[(&str, &str, &str, &str, usize)] = &[
+    ("mul.lo.s32 %r, %a, %b;", "b32", "b32", "mul i32", 1),
+    ("mul.hi.s32 %r, %a, %b;", "b32", "b32", "mul i64", 2),
+    ("mul.hi.u32 %r, %a, 0x92492493;", "b32", "b32", "mul i64", 2),
+    ("mul.wide.s32 %r, %a, %b;", "b32", "b64", "store i64", 1),
+    ("add.s64 %r, %a, %b;", "b64", "b64", "add i64", 1),
+    ("sub.s64 %r, %a, %b;", "b64", "b64", "sub i64", 1),
+    ("mul.lo.s64 %r, %a, %b;", "b64", "b64", "mul i64", 1),
+    ("shl.b64 %r, %a, 5;", "b64", "b64", "shl i64", 1),
+    ("shr.s64 %r, %a, 5;", "b64", "b64", "ashr i64", 1),
+    ("setp.lt.s64 %p, %a, %b; selp.b32 %r, 3, 5, %p;", "b64", "b32", " i64 %", 1),
+    ("xor.b32 %r, %a, %b;", "b32", "b32", "xor i32", 1),
+    ("div.rn.f32 %r, %a, %b;", "f32", "f32", "fdiv float", 1),
+    ("div.rn.f64 %r, %a, %b;", "f64", "f64", "fdiv double", 1),
+    ("rcp.rn.f32 %r, %a;", "f32", "f32", "fdiv float 1.0", 1),
+    ("rcp.rn.f64 %r, %a;", "f64", "f64", "fdiv double 1.0", 1),
+    ("sqrt.rn.f32 %r, %a;", "f32", "f32", "@llvm.sqrt.f32", 1),
+    ("sqrt.rn.f64 %r, %a;", "f64", "f64", "@llvm.sqrt.f64", 1),
+    ("div.u32 %r, %a, %b;", "b32", "b32", "@recubin.div.u32", 1),
+    ("rem.u32 %r, %a, %b;", "b32", "b32", "@recubin.rem.u32", 1),
+];
+
+fn kernel(index: usize) -> String {
+    let (code, from, to, ..) = CASES[index];
+    format!(
+        ".visible .entry k{index}(.param .u64 first, .param .u64 second) {{
+            .reg .b64 %in, %out; .reg .{from} %a, %b; .reg .{to} %r; .reg .pred %p;
+            ld.param.u64 %in, [first]; ld.param.u64 %out, [second];
+            ld.global.{from} %a, [%in]; ld.global.{from} %b, [%out];
+            {code}
+            st.global.{to} [%out], %r; ret;
+        }}\n"
+    )
+}
+
+fn expansions_are_recovered(toolkit: Toolkit, sm: u32) {
+    const ARITHMETIC: [&str; 14] =
+        ["add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "icmp", "fadd", "fmul", "fdiv", "call"];
+    let version = if toolkit == Toolkit::OLD { "7.8" } else { "8.8" };
+    let kernels: String = (0..CASES.len()).map(kernel).collect();
+    let compiled = Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
+    let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
+    let lifted = translator.lift(&compiled.cubin).unwrap();
+    let text = lifted.output.to_text().unwrap();
+    assert_none(&compiled.failures(&lifted, |name| {
+        let (code, .., wanted, most) = CASES[name[1..].parse::<usize>().unwrap()];
+        let body = text.split(&format!("@{name}(")).nth(1).unwrap().split("\n}").next().unwrap();
+        let opcodes = body.lines().filter_map(|line| line.split_once(" = ")?.1.split(' ').next());
+        let count = opcodes.filter(|opcode| ARITHMETIC.contains(opcode)).count();
+        let is_good = body.contains(wanted) && count <= most && !body.contains("inttoptr");
+        if is_good { Ok(()) } else { Err(format!("{code} became {count} operations, or lacks {wanted:?}")) }
+    }));
+}
