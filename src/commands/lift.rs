@@ -60,7 +60,7 @@ pub fn run(Args { input, output, emit, passes, report }: &Args) -> Result<Outcom
             false => Ok(bitcode.0),
         }),
     })?;
-    if !report.finish(&work, &statuses)? {
+    if !report.finish(&work, &statuses, &[])? {
         return Ok(Outcome::Refusals);
     }
     match destination {

@@ -2,6 +2,7 @@
 
 mod argument;
 mod asm;
+mod cost;
 mod disasm;
 mod info;
 mod input;

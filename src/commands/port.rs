@@ -73,7 +73,7 @@ pub fn run(Args { input, to, output, emit, ptxas, passes, report }: &Args) -> Re
             .assemble(module.source(), targets[0], ptxas)?
             .try_map(|Assembled { ptx, cubin }| Ok(if merges { ptx.into_bytes() } else { cubin })),
     })?;
-    if !report.finish(&work, &statuses)? {
+    if !report.finish(&work, &statuses, &ported)? {
         return Ok(Outcome::Refusals);
     }
     match destination {

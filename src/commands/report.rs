@@ -8,6 +8,7 @@ use recubin::KernelStatus;
 use serde::Serialize;
 
 use super::{
+    cost::{self, Cost},
     output::{Output, place},
     work::Work,
 };
@@ -46,6 +47,8 @@ struct Entry<'a> {
     cause: Option<&'a str>,
     address: Option<u32>,
     slow: &'a [String],
+    before: Option<Cost>,
+    after: Vec<Cost>,
 }
 
 impl ReportOptions {
@@ -58,10 +61,14 @@ impl ReportOptions {
 }
 
 impl Report {
-    /// Lists the refusals, writes the report, and returns whether to write the output.
-    pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>]) -> Result<bool> {
-        let entries = work.modules.iter().zip(statuses).flat_map(|(module, kernels)| {
-            kernels.iter().map(|KernelStatus { name, refusal, slow }| Entry {
+    /// Lists the refusals, writes the report, and returns whether to write the output. `ports` has each module's.
+    pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>], ports: &[Vec<u8>]) -> Result<bool> {
+        let is_written = self.file.is_some();
+        let entries = work.modules.iter().zip(statuses).enumerate().flat_map(|(index, (module, kernels))| {
+            let ported = ports.get(index).filter(|_| is_written).map(|port| cost::cubins(port)).unwrap_or_default();
+            kernels.iter().map(move |KernelStatus { name, refusal, slow }| Entry {
+                before: module.cubin().filter(|_| is_written).and_then(|cubin| Cost::of(cubin, name)),
+                after: ported.iter().filter(|_| refusal.is_none()).filter_map(|cubin| Cost::of(cubin, name)).collect(),
                 name,
                 module: module.number,
                 from: module.cubin().map(|cubin| cubin.arch.to_string()),

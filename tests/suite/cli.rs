@@ -233,3 +233,29 @@ fn a_target_with_less_shared_memory_is_pointed_out() {
     assert!(note("-k only_dynamic_shared --to sm_120").contains("99 KiB of shared memory on sm_120, but 163 on sm_80"));
     assert_eq!(note("-k only_dynamic_shared --to sm_90"), "");
 }
+
+#[test]
+fn a_report_has_the_cost_before_and_after() {
+    let sandbox = Sandbox::new();
+    sandbox.recubin("port dot.cubin --to sm_80,sm_120 -o out.fatbin --report report.json", 0);
+    let report = sandbox.json("report.json");
+    let (before, after) = (&report["kernels"][0]["before"], &report["kernels"][0]["after"]);
+    assert_eq!(before["registers"], Cubin::parse(EXAMPLE).unwrap().kernels[0].code.registers);
+    assert_eq!([&before["arch"], &after[0]["arch"], &after[1]["arch"]], ["sm_52", "sm_80", "sm_120"]);
+    let listing = sandbox.run(locate("cuobjdump-13").unwrap(), "--dump-resource-usage -arch sm_120 out.fatbin").stdout;
+    assert!(listing.contains(&format!("REG:{} STACK:{}", after[1]["registers"], after[1]["local"])), "{listing}");
+}
+
+#[test]
+fn a_plugin_finds_the_bases_and_strides_of_loads() {
+    let sandbox = Sandbox::new();
+    let flags = sandbox.run("llvm-config-22", "--cxxflags").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    sandbox.write("strides.cpp", include_str!("../../examples/strides.cpp"));
+    let built = sandbox.run("c++", &format!("{flags} -shared -fPIC strides.cpp -o strides.so"));
+    let printed = sandbox.recubin("lift dot.cubin -O2 --load-pass-plugin strides.so --passes strides -o out.ll", 0).stderr;
+    let loads: Vec<&str> = printed.lines().collect();
+    assert_eq!(loads.len(), 2, "{printed}{built:?}");
+    for (load, parameter) in loads.iter().zip(["%1", "%0"]) {
+        assert!(load.contains(&format!(": {parameter}, ")) && load.contains(",+,"), "{load}");
+    }
+}
