@@ -7,7 +7,7 @@ use recubin_oracle::{Module, Order, Schedule};
 use crate::compiled::{Compiled, OnCpu, assert_none, for_generations, interpret, ptxas, target, translator};
 use crate::known_answers::gives_the_answers;
 
-for_generations! { products_agree: products_sm_70 = NEW 70, products_sm_89 = NEW 89 }
+for_generations! { products_agree: products_sm_70 = NEW 70, products_sm_89 = NEW 89, products_sm_90 = NEW 90, products_sm_120 = NEW 120 }
 
 /// Holds each kernel of `compiled` that has a product among `products` against the oracle's run of its own PTX.
 fn failures<T>(
@@ -27,11 +27,13 @@ fn failures<T>(
 }
 
 fn products_agree(toolkit: Toolkit, sm: u32) {
-    let products = products(sm);
+    let mut products = products(sm);
+    // Blackwell has no product of bits, and ptxas makes one with a form of MOVM that is refused.
+    products.retain(|product| sm < 100 || !product.opcode.contains("b1"));
     let source = module(&products, sm);
     let (mut compiled, reference) = (Compiled::new(toolkit, &source, sm), Module::parse(&source).unwrap());
     let (translator, mut all) = (translator(), Vec::new());
-    for to in [120, 80, 75, 52] {
+    for &to in if sm < 90 { &[120, 80, 75, 52][..] } else { &[120, 80] } {
         let is_beyond = |it: &Product| it.sparse && to < if it.opcode.contains("e4m3") { 120 } else { 80 };
         compiled
             .cubin

@@ -76,7 +76,7 @@ impl<'a> Program<'a> {
                 program.windows.push(window);
             }
         }
-        program.words.iter().flatten().for_each(|instruction| program.scoreboards.note(instruction));
+        program.scoreboards = Scoreboards::of(program.words.iter().flatten());
         Ok(program)
     }
 

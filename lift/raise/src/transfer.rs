@@ -186,7 +186,9 @@ impl Program<'_> {
     /// long as it holds addresses of instructions, or up to the next. A branch far from its load may use any table.
     fn jump_table(&self, index: usize, section: u32) -> Option<Vec<u32>> {
         let table = |load: &Instruction| match load.operands.get(1)?.kind {
-            OperandKind::Constant { bank: LITERAL_BANK, index: Some(_), offset } if load.opcode == Opcode::LDC => {
+            OperandKind::Constant { bank: LITERAL_BANK, index: Some(_), offset }
+                if matches!(load.opcode, Opcode::LDC | Opcode::ULDC) =>
+            {
                 usize::try_from(offset).ok()
             }
             _ => None,

@@ -3,7 +3,9 @@
 //! The hardware counts groups of copies on a scoreboard: `LDGDEPBAR` raises the one that it names until the copies
 //! before it are done. Whatever waits on that scoreboard waits for copies.
 
-use recubin_ir::{AsyncCopy, AsyncOp, Op, Space, Type};
+use std::ops::RangeInclusive;
+
+use recubin_ir::{AsyncCopy, AsyncOp, Op, Space, Type, Value};
 use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
 
 use super::{Machine, Result};
@@ -13,32 +15,72 @@ use crate::generation::Window;
 #[derive(Clone, Copy, Default)]
 pub struct Scoreboards {
     groups: u8,
-    /// Those that other instructions raise, and those that copies raise without a group.
-    others: u8,
+    /// Those that copies raise without a group.
     ungrouped: u8,
+    /// Those that something else may raise between a group and the `DEPBAR` that counts it.
+    disturbed: u8,
+}
+
+fn bit(scoreboard: Option<u8>) -> u8 {
+    scoreboard.map_or(0, |number| 1 << number)
 }
 
 impl Scoreboards {
-    pub fn note(&mut self, instruction: &Instruction) {
-        let bit = |scoreboard: Option<u8>| scoreboard.map_or(0, |number| 1 << number);
-        let (written, read) = (bit(instruction.control.write_barrier), bit(instruction.control.read_barrier));
-        self.others |= read;
-        match instruction.opcode {
-            Opcode::LDGDEPBAR => self.groups |= written,
-            Opcode::LDGSTS => self.ungrouped |= written,
-            _ => self.others |= written,
+    pub fn of<'a>(code: impl Iterator<Item = &'a Instruction> + Clone) -> Self {
+        let raised_by = |opcode| {
+            code.clone().filter(|it| it.opcode == opcode).fold(0, |all, it| all | bit(it.control.write_barrier))
+        };
+        let Some(span) = pipeline(code.clone()) else { return Self::default() };
+        let raised = |it: &Instruction| {
+            bit(it.control.read_barrier) | bit(it.control.write_barrier.filter(|_| it.opcode != Opcode::LDGDEPBAR))
+        };
+        Self {
+            groups: raised_by(Opcode::LDGDEPBAR),
+            ungrouped: raised_by(Opcode::LDGSTS),
+            disturbed: code.clone().filter(|it| span.contains(&it.address)).fold(0, |all, it| all | raised(it)),
         }
     }
 
     /// Whether the count on the scoreboard `bit` is that of all groups that are under way.
     fn counts_groups(self, bit: u8) -> bool {
-        self.groups == bit && (self.others | self.ungrouped) & bit == 0
+        self.groups == bit && (self.disturbed | self.ungrouped) & bit == 0
     }
+}
+
+/// Addresses that hold every way from one instruction about copies to another, if there are copies at all.
+fn pipeline<'a>(code: impl Iterator<Item = &'a Instruction> + Clone) -> Option<RangeInclusive<u32>> {
+    let first = code.clone().find(|it| matches!(it.opcode, Opcode::LDGSTS | Opcode::LDGDEPBAR))?.address;
+    let counts = |it: &&Instruction| {
+        let count = it.operands.get(1).map(|operand| operand.kind);
+        it.opcode == Opcode::DEPBAR && matches!(count, Some(OperandKind::Integer(1..)))
+    };
+    let mut span = code.clone().filter(counts).fold(first..=first, |span, it| cover(&span, it.address, it.address));
+    loop {
+        let mut wider = span.clone();
+        for it in code.clone() {
+            match (it.opcode, it.operands.last().map(|operand| operand.kind)) {
+                (Opcode::CALL | Opcode::RET | Opcode::BRX | Opcode::BRXU, _) if wider.contains(&it.address) => {
+                    return Some(0..=u32::MAX);
+                }
+                (Opcode::BRA, Some(OperandKind::Target(to))) if to <= *wider.end() && it.address >= *wider.start() => {
+                    wider = cover(&wider, to, it.address);
+                }
+                _ => {}
+            }
+        }
+        if std::mem::replace(&mut span, wider.clone()) == wider {
+            return Some(span);
+        }
+    }
+}
+
+fn cover(span: &RangeInclusive<u32>, start: u32, end: u32) -> RangeInclusive<u32> {
+    start.min(*span.start())..=end.max(*span.end())
 }
 
 impl Machine<'_> {
     /// Waits until the scoreboards in `mask` are clear, wherever `guard` holds.
-    fn drain(&mut self, guard: recubin_ir::Value, mask: u8) {
+    fn drain(&mut self, guard: Value, mask: u8) {
         let Scoreboards { groups, ungrouped, .. } = self.program.scoreboards;
         if mask & ungrouped != 0 {
             self.effect_if(guard, Op::Async(AsyncOp::Commit), &[]);

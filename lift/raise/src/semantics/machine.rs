@@ -147,6 +147,12 @@ impl<'a> Machine<'a> {
         self.guard.unwrap_or_else(|| self.builder.bool(true))
     }
 
+    /// Runs the rest of the instruction only where `condition` holds too.
+    pub fn narrow_guard(&mut self, condition: Value) {
+        let guard = self.guard();
+        self.guard = Some(self.and(guard, condition));
+    }
+
     pub fn is_guarded(&self) -> bool {
         self.guard.is_some()
     }

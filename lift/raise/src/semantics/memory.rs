@@ -199,6 +199,12 @@ fn access(m: &mut Machine<'_>) -> Access {
 pub fn load(m: &mut Machine<'_>) -> Result {
     let (shape, destination, pointer, access) = (Shape::of(m), m.destination()?, m.pointer()?, access(m));
     m.lockstep(pointer, access);
+    // From Turing on, `LDG d, [address], P` gives zeros where `P` is false.
+    if m.opcode == Opcode::LDG && m.next_is_predicate() {
+        let (reads, zero) = (m.predicate()?, m.i32(0));
+        (0..shape.count).for_each(|index| m.write_word(destination, index, zero));
+        m.narrow_guard(reads);
+    }
     shape.load(m, destination, pointer, access)
 }
 
