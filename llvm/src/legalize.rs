@@ -25,6 +25,11 @@ const INTRODUCED: &[(&str, u32)] = &[
     ("llvm.nvvm.nanosleep", 70),
     ("llvm.tanh.", 75),
     ("llvm.nvvm.redux.", 80),
+    ("llvm.nvvm.barrier.cluster.", 90),
+    ("llvm.nvvm.is_explicit_cluster", 90),
+    ("llvm.nvvm.mapa", 90),
+    ("llvm.nvvm.read.ptx.sreg.cluster", 90),
+    ("llvm.nvvm.read.ptx.sreg.ncluster", 90),
 ];
 
 /// Makes `module` fit for `arch`.

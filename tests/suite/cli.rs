@@ -177,7 +177,7 @@ fn a_kernel_that_aborts_llvm_or_fails_in_ptxas_is_refused_alone() {
         "in.ll",
         r#"define ptx_kernel void @good(ptr %p) { store i32 1, ptr %p  ret void }
            define ptx_kernel void @aborts(ptr %p) {
-             call void @llvm.nvvm.barrier.cluster.arrive()  ret void
+             call void @llvm.nvvm.griddepcontrol.wait()  ret void
            }
            define ptx_kernel void @fine(ptr %p) { store i32 2, ptr %p  ret void }
            define ptx_kernel void @garbled() { call void asm sideeffect "frobnicate;", ""()  ret void }"#,

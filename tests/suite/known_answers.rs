@@ -40,6 +40,7 @@ fn assert_same_interface(original: &Cubin, ported: &Cubin) {
     for kernel in &original.kernels {
         let port = ported.kernel(&kernel.name).expect(&kernel.name);
         assert_eq!((&kernel.parameters, kernel.max_threads), (&port.parameters, port.max_threads), "{}", kernel.name);
+        assert_eq!(kernel.cluster, port.cluster, "{}", kernel.name);
     }
     for variable in &original.variables {
         let port = ported.variables.iter().find(|port| port.name == variable.name).expect(&variable.name);

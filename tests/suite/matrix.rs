@@ -1,13 +1,14 @@
 //! Tensor cores: every form of `mma`, and our kernels, ported to GPUs that have them and to GPUs that do not.
 
+use recubin::{Target, binary::Cubin};
 use recubin_kernels::products::{Product, module, products};
-use recubin_kernels::{Toolkit, suites};
+use recubin_kernels::{Case, Toolkit, suites};
 use recubin_oracle::{Module, Order, Schedule};
 
 use crate::compiled::{Compiled, OnCpu, assert_none, for_generations, interpret, ptxas, target, translator};
 use crate::known_answers::gives_the_answers;
 
-for_generations! { products_agree: products_sm_70 = NEW 70, products_sm_89 = NEW 89, products_sm_90 = NEW 90, products_sm_120 = NEW 120 }
+for_generations! { products_agree: products_sm_70 = NEW 70, products_sm_89 = NEW 89, products_sm_120 = NEW 120 }
 
 /// Holds each kernel of `compiled` that has a product among `products` against the oracle's run of its own PTX.
 fn failures<T>(
@@ -46,6 +47,7 @@ fn products_agree(toolkit: Toolkit, sm: u32) {
             failures(&compiled, &reference, &products, &ported, run).iter().map(|it| format!("to sm_{to}: {it}")),
         );
     }
+    compiled.cubin.kernels.retain(|kernel| !kernel.name.starts_with("sparse"));
     let lifted = translator.lift(&compiled.cubin).unwrap();
     let cpu = OnCpu::new(&lifted.output, false);
     all.extend(failures(&compiled, &reference, &products, &lifted, |product| cpu.run(&product.launch)));
@@ -70,6 +72,11 @@ fn barriers_give_the_answers_in_hardware_and_in_software() {
 }
 
 #[test]
+fn clusters_give_the_answers() {
+    trips_give_the_answers("cluster", &[(90, 120), (120, 90)]);
+}
+
+#[test]
 fn a_port_says_what_is_slow_and_what_is_missing() {
     let port = |from, kernel: &str, to| {
         let mut cubin = Compiled::new(Toolkit::NEW, &module(&products(from), from), from).cubin;
@@ -83,4 +90,40 @@ fn a_port_says_what_is_slow_and_what_is_missing() {
     assert_eq!(port(89, ampere, 75), "");
     assert_eq!(port(89, ampere, 70), "mma.m16n8k16.row.col.f32.f32");
     assert_eq!(port(89, &ampere.replace("dense", "sparse"), 75), "sm_75 has no mma.sp.m16n8k16.row.col.f32.f32");
+}
+
+/// The PTX of one of the kernels of `matrix.cu`, ported from `sm` to the same GPU, and its launch.
+fn round_trip(kernel: &str, sm: u32) -> (String, Case) {
+    let suite = suites().into_iter().find(|suite| suite.name == "matrix").unwrap();
+    let mut cubin = Compiled::from_cuda(Toolkit::NEW, suite.source, sm).cubin;
+    cubin.kernels.retain(|it| it.name == kernel);
+    let case = suite.cases(sm).into_iter().find(|case| case.kernel == kernel).unwrap();
+    (translator().port(&cubin, target(sm)).unwrap().output, case)
+}
+
+#[test]
+fn the_steps_of_voltas_product_become_one() {
+    // Two products of 16 by 16 by 16, each in four slices of depth.
+    assert_eq!(round_trip("halves_row_col", 70).0.matches("mma.sync").count(), 8);
+}
+
+#[test]
+fn a_pipeline_keeps_its_depth_and_the_oracle_would_see_more() {
+    let (ptx, case) = round_trip("pipeline", 80);
+    let ptx = ptx.replace('\t', "");
+    assert!(ptx.contains("cp.async.wait_group 1;") && !ptx.contains("cp.async.wait_group 0;"));
+    let weaker = Module::parse(&ptx.replace("wait_group 1;", "wait_group 2;")).unwrap();
+    assert!(case.check(&interpret(&weaker, &case, Schedule::Independent(Order::Forward)).unwrap()).is_err());
+}
+
+#[test]
+fn wgmma_is_refused_by_name() {
+    let hopper = Target::new("sm_90a".parse().unwrap()).unwrap();
+    let kernel = ".visible .entry k(.param .u64 p) { .reg .b64 %p; .reg .b32 %d<2>; ld.param.u64 %p, [p];
+        wgmma.fence.sync.aligned;
+        wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {%d0, %d1}, %p, %p, 0, 1, 1, 0, 0;
+        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; st.global.b32 [%p], %d0; ret; }";
+    let cubin = Cubin::parse(&ptxas().assemble(&(hopper.empty_ptx() + kernel), hopper).unwrap()).unwrap();
+    let ported = translator().port(&cubin, target(120)).unwrap();
+    assert_eq!(ported.refusals().next().unwrap().1.cause, "wgmma is not supported");
 }

@@ -50,7 +50,8 @@ fn expansions_are_recovered(toolkit: Toolkit, sm: u32) {
         ["add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "icmp", "fadd", "fmul", "fdiv", "call"];
     let version = if toolkit == Toolkit::OLD { "7.8" } else { "8.8" };
     let kernels: String = (0..CASES.len()).map(kernel).collect();
-    let compiled = Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
+    let compiled =
+        Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
     let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
     let lifted = translator.lift(&compiled.cubin).unwrap();
     let text = lifted.output.to_text().unwrap();

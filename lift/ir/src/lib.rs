@@ -6,6 +6,7 @@
 
 mod builder;
 mod cfg;
+mod cluster;
 mod fold;
 mod function;
 mod image;
@@ -21,6 +22,7 @@ mod verify;
 
 pub use builder::{Builder, Rules};
 pub use cfg::Cfg;
+pub use cluster::{ClusterBarrier, ClusterFact};
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use function::{Args, Block, BlockData, Function, Node, Terminator, Value};
 pub use image::{Bounds, ImageKind, ImageOp, Shape};

@@ -52,6 +52,9 @@ pub struct LaunchBounds {
     pub required_threads: Option<[u32; 3]>,
     /// The most registers with which every block size that fitted the original still fits.
     pub max_registers: Option<u32>,
+    /// The blocks of a cluster, if the kernel must have clusters. Zeros leave the number to the launch.
+    pub cluster: Option<[u32; 3]>,
+    pub max_cluster_blocks: Option<u32>,
 }
 
 /// A kernel with everything that only it uses.

@@ -1,6 +1,6 @@
 //! The operations and what they mean. Each is defined for all inputs: there is no poison.
 
-use crate::{AsyncOp, MatrixOp, PhaseOp, Type};
+use crate::{AsyncOp, ClusterBarrier, ClusterFact, MatrixOp, PhaseOp, Type};
 
 /// An operation. The comments give the arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -102,6 +102,8 @@ pub enum Op {
     Handle,
     /// `(pointer)`: the same place in the generic space.
     ToGeneric,
+    /// `(pointer, rank)`: the same place in another block of the cluster, for a generic pointer to shared memory.
+    InBlock,
     /// `(pointer)`: a load that is in bounds, from memory that does not change during a launch.
     LoadInvariant,
 
@@ -136,6 +138,7 @@ pub enum Op {
     Image(crate::ImageOp, crate::Shape),
     Async(AsyncOp),
     Phase(PhaseOp),
+    ClusterBarrier(ClusterBarrier),
     /// A register that changes while the thread runs.
     Sample(Counter),
     /// `(nanoseconds)`.
@@ -169,6 +172,7 @@ impl Op {
                 | Image(..)
                 | Async(_)
                 | Phase(_)
+                | ClusterBarrier(_)
                 | Sample(_)
                 | Sleep
                 | Call(_)
@@ -200,7 +204,16 @@ impl Op {
         use Op::*;
         matches!(
             self,
-            Barrier { .. } | WarpBarrier | Shuffle(_) | Vote(_) | Match | Reduce(_) | Matrix(_) | Phase(_) | Call(_)
+            Barrier { .. }
+                | WarpBarrier
+                | Shuffle(_)
+                | Vote(_)
+                | Match
+                | Reduce(_)
+                | Matrix(_)
+                | Phase(_)
+                | ClusterBarrier(_)
+                | Call(_)
         )
     }
 
@@ -327,6 +340,7 @@ pub enum Special {
     LaneMask(Outcomes),
     DynamicSharedSize,
     Multiprocessors,
+    Cluster(ClusterFact),
 }
 
 /// A register whose value depends on when it is read.

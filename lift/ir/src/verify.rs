@@ -116,6 +116,7 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
         (FromInteger(..), [I32 | I64]) => ty.is_float(),
         (Offset, &[x, I64]) => x == ty && ty.is_pointer(),
         (Handle, [Ptr(_)]) => ty == I32,
+        (InBlock, &[x, I32]) => x == ty && ty.is_pointer(),
         (ToGeneric | LoadInvariant, [Ptr(_)]) => true,
         (Load { .. }, [Bool, Ptr(_)]) => true,
         (Store(_) | Atomic(..), [Bool, Ptr(_), first, rest @ ..]) => rest.iter().all(|other| other == first),

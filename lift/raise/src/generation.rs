@@ -4,7 +4,7 @@
 
 use std::ops::RangeInclusive;
 
-use recubin_ir::{Axis, Scope, Special};
+use recubin_ir::{Axis, ClusterFact, Scope, Special};
 
 /// A word of constant bank 0, which the driver fills in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum Slot {
     Window(Window, Word),
     /// The default cache policy of global accesses, which has no effect on results.
     CachePolicy,
+    /// The reciprocal of a cluster's size, as a float.
+    ClusterScale(Axis),
 }
 
 /// A space that generic addresses can reach.
@@ -47,7 +49,7 @@ pub struct Generation {
     slots: &'static [(u32, &'static [Slot])],
     /// Where parameters start in bank 0.
     pub parameter_base: u32,
-    /// The generic address that a port gives to shared offset 0. Local offset 0 is [`WINDOW_SIZE`] further on.
+    /// The generic address that a port gives to shared offset 0. Local offset 0 is [`Self::shared_span`] further on.
     ///
     /// Code builds and tests such addresses by arithmetic, so it gets constants of the form that it expects, and
     /// each generic access maps them to the target's own spaces. On sm_5x the upper word must be zero.
@@ -105,22 +107,43 @@ const VOLTA_SLOTS: &[(u32, &[Slot])] = &[
     (0x118, &[Slot::CachePolicy; 2]),
 ];
 
+const fn cluster(fact: ClusterFact) -> Slot {
+    Slot::Special(Special::Cluster(fact))
+}
+
+const CLUSTER_SIZES: &[Slot] =
+    &[cluster(ClusterFact::Size(Axis::X)), cluster(ClusterFact::Size(Axis::Y)), cluster(ClusterFact::Size(Axis::Z))];
+const CLUSTER_SCALES: &[Slot] =
+    &[Slot::ClusterScale(Axis::X), Slot::ClusterScale(Axis::Y), Slot::ClusterScale(Axis::Z)];
+const CLUSTER_COUNTS: &[Slot] =
+    &[cluster(ClusterFact::Count(Axis::X)), cluster(ClusterFact::Count(Axis::Y)), cluster(ClusterFact::Count(Axis::Z))];
+
 const HOPPER_SLOTS: &[(u32, &[Slot])] = &[
     (0x0, SIZES),
     (0x20, &window(Window::Local)),
     (0x28, &[Slot::StackPointer, Slot::Special(Special::DynamicSharedSize)]),
     (0xd0, &window(Window::Constant)),
     (0x10c, &[Slot::Special(Special::Multiprocessors)]),
+    (0x140, &[cluster(ClusterFact::IsExplicit)]),
+    (0x144, CLUSTER_SIZES),
+    (0x150, CLUSTER_SCALES),
+    (0x15c, CLUSTER_COUNTS),
+    (0x188, &[cluster(ClusterFact::Blocks)]),
     (0x208, &[Slot::CachePolicy; 2]),
 ];
 
 const BLACKWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0x120, &window(Window::Constant)),
+    (0x2a0, CLUSTER_SIZES),
     (0x2ac, &[Slot::Special(Special::DynamicSharedSize)]),
+    (0x2b0, CLUSTER_SCALES),
+    (0x2c0, CLUSTER_COUNTS),
+    (0x2cc, &[cluster(ClusterFact::Blocks)]),
     (0x2d0, &[Slot::Special(Special::Multiprocessors)]),
     (0x2f8, &window(Window::Local)),
     (0x358, &[Slot::CachePolicy; 2]),
     (0x360, SIZES.split_at(3).0),
+    (0x36c, &[cluster(ClusterFact::IsExplicit)]),
     (0x370, SIZES.split_at(3).1),
     (0x37c, &[Slot::StackPointer]),
 ];
@@ -187,6 +210,11 @@ impl Generation {
 
     /// The generic address of the shared or the local window.
     pub fn window(&self, window: Window) -> u64 {
-        self.windows + if window == Window::Local { WINDOW_SIZE } else { 0 }
+        self.windows + if window == Window::Local { self.shared_span() } else { 0 }
+    }
+
+    /// The size of the shared windows of the largest cluster, which lie side by side.
+    pub fn shared_span(&self) -> u64 {
+        if *self.sm.start() >= 90 { 16 * WINDOW_SIZE } else { WINDOW_SIZE }
     }
 }

@@ -5,9 +5,9 @@
 use recubin_binary::{self as binary, Bank, Cubin};
 use recubin_sass::{Decoder, Instruction, Modifier, Opcode, OperandKind, SpecialRegister, UnknownWord};
 
-use crate::generation::{Generation, Slot, Window};
+use crate::generation::{Generation, Slot, WINDOW_SIZE, Window};
 use crate::link::{Import, Section};
-use crate::semantics::{Scoreboards, beyond_reach};
+use crate::semantics::{Scoreboards, beyond_reach, is_about_clusters};
 use crate::{Reason, Refusal};
 
 /// Scheduling words keep their places in a section that starts at a multiple of this.
@@ -27,6 +27,8 @@ pub struct Program<'a> {
     /// The windows whose address the code reads. No generic pointer leads into another.
     pub windows: Vec<Window>,
     pub scoreboards: Scoreboards,
+    /// Whether a block's rank in its cluster matters.
+    pub has_clusters: bool,
 }
 
 /// A function of the program other than the kernel.
@@ -46,8 +48,9 @@ impl<'a> Program<'a> {
     ) -> Result<Self, Refusal> {
         let sections = vec![Section { base: 0, code: &kernel.code, function: None }];
         let words = Vec::with_capacity(kernel.code.bytes.len() / decoder.instruction_size() as usize);
-        let (windows, scoreboards) = Default::default();
-        let mut program = Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards };
+        let (windows, scoreboards, has_clusters) = Default::default();
+        let mut program =
+            Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards, has_clusters };
         let mut next = 0;
         while let Some(&Section { base, code, .. }) = program.sections.get(next) {
             next += 1;
@@ -77,6 +80,8 @@ impl<'a> Program<'a> {
             }
         }
         program.scoreboards = Scoreboards::of(program.words.iter().flatten());
+        program.has_clusters = generation.shared_span() > WINDOW_SIZE
+            && (kernel.cluster.is_some() || program.words.iter().flatten().any(|it| is_about_clusters(generation, it)));
         Ok(program)
     }
 

@@ -33,6 +33,8 @@ pub fn empty_kernel(source: &binary::Kernel, reserved_shared: u32) -> Kernel {
         bounds: LaunchBounds {
             max_threads: source.max_threads,
             required_threads: source.required_threads,
+            cluster: source.cluster,
+            max_cluster_blocks: source.max_cluster_blocks,
             max_registers: register_cap(source),
         },
     }

@@ -72,6 +72,7 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
         Op::Matrix(op) => super::matrix::emit(code, op, args),
         Op::Async(op) => super::matrix::emit_async(code, op, args),
         Op::Phase(op) => super::matrix::emit_phase(code, op, args),
+        Op::ClusterBarrier(half) => nvvm(&["barrier.cluster.", ["arrive", "wait"][half as usize]], &[], &[]),
         Op::Sample(counter) => {
             let (name, ty) = match counter {
                 Counter::Clock => ("clock64", Type::I64),

@@ -6,8 +6,8 @@ use inkwell::module::Linkage;
 use inkwell::types::BasicTypeEnum;
 use inkwell::values::{BasicValue, FunctionValue, GlobalValue, InstructionOpcode, InstructionValue, PhiValue};
 use recubin_ir::{
-    Axis, Block, EntityRef, Function, Kernel, Op, Outcomes, Schedule, SecondaryMap, Space, Special, Symbol, Terminator,
-    Type, Value,
+    Axis, Block, ClusterFact, EntityRef, Function, Kernel, Op, Outcomes, Schedule, SecondaryMap, Space, Special,
+    Symbol, Terminator, Type, Value,
 };
 use smallvec::SmallVec;
 
@@ -189,6 +189,7 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
             },
             Op::Copy => args[0],
             Op::Select => code.select(args[0], args[1], args[2])?,
+            Op::InBlock => code.intrinsic(&["llvm.nvvm.mapa"], node.ty, &args)?,
             Op::Offset => code.offset(args[0], args[1])?,
             Op::ToGeneric | Op::Bitcast => {
                 let cast = match (from.is_pointer(), node.ty.is_pointer()) {
@@ -250,6 +251,14 @@ fn special_register<'c>(code: &Code<'c>, special: Special) -> Built<Val<'c>> {
         Special::LaneMask(Outcomes::GE) => ("lanemask", ".ge"),
         Special::LaneMask(_) => ("lanemask", ".eq"),
         Special::DynamicSharedSize => ("dynamic_smem_size", ""),
+        Special::Cluster(ClusterFact::Rank) => ("cluster.ctarank", ""),
+        Special::Cluster(ClusterFact::Blocks) => ("cluster.nctarank", ""),
+        Special::Cluster(ClusterFact::Size(along)) => ("cluster.nctaid", axis(along)),
+        Special::Cluster(ClusterFact::Count(along)) => ("nclusterid", axis(along)),
+        Special::Cluster(ClusterFact::IsExplicit) => {
+            let is_explicit = code.intrinsic(&["llvm.nvvm.is_explicit_cluster"], Type::Bool, &[])?;
+            return code.cast(InstructionOpcode::ZExt, is_explicit, Type::I32);
+        }
         Special::Multiprocessors => ("nsmid", ""),
     };
     code.intrinsic(&["llvm.nvvm.read.ptx.sreg.", name, part], Type::I32, &[])

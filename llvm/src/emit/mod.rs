@@ -145,6 +145,8 @@ impl<'c> Emitter<'c> {
         let bounds = [
             ("nvvm.maxntid", kernel.bounds.max_threads.map(sizes)),
             ("nvvm.reqntid", kernel.bounds.required_threads.map(sizes)),
+            ("nvvm.cluster_dim", kernel.bounds.cluster.map(sizes)),
+            ("nvvm.maxclusterrank", kernel.bounds.max_cluster_blocks.map(|blocks| blocks.to_string())),
             ("nvvm.maxnreg", kernel.bounds.max_registers.map(|registers| registers.to_string())),
         ];
         for (key, value) in bounds.into_iter().filter_map(|(key, value)| Some((key, value?))) {

@@ -10,6 +10,7 @@ pub fn kernel_mismatch(original: &Cubin, ported: &Cubin, kernel: &Kernel) -> Opt
     let aspects = [
         (port.parameters == kernel.parameters, "parameter offsets or sizes"),
         (bound(port) == bound(kernel) && port.required_threads == kernel.required_threads, "launch bounds"),
+        (port.cluster == kernel.cluster, "cluster size"),
     ];
     let own = aspects.into_iter().find(|(same, _)| !same).map(|(_, aspect)| format!("other {aspect}"));
     own.or_else(|| original.variables.iter().find_map(|variable| variable_mismatch(ported, variable)))

@@ -24,6 +24,9 @@ pub(super) const COOP_GROUP_MASK_REGIDS: u8 = 0x29;
 pub(super) const REGCOUNT: u8 = 0x2f;
 const INT_WARP_WIDE_INSTR_OFFSETS: u8 = 0x31;
 pub(super) const INDIRECT_BRANCH_TARGETS: u8 = 0x34;
+const CTA_PER_CLUSTER: u8 = 0x3d;
+const EXPLICIT_CLUSTER: u8 = 0x3e;
+const MAX_CLUSTER_RANK: u8 = 0x3f;
 const KPARAM_INFO_V2: u8 = 0x45;
 const NUM_BARRIERS: u8 = 0x4c;
 
@@ -70,9 +73,6 @@ const UNINTERPRETED: &[(u8, &str)] = &[
     (0x1f, "launches from the device"),
     (0x20, "launches from the device"),
     (0x32, "shared scratch memory"),
-    (0x3d, "a cluster size"),
-    (0x3e, "an explicit cluster"),
-    (0x3f, "a limit on the cluster size"),
     (0x41, "reserved shared memory"),
 ];
 
@@ -181,6 +181,9 @@ pub(super) fn describe(kernel: &mut Kernel, records: &[Record<'_>]) -> Result<()
         match record.number {
             MAX_THREADS => kernel.max_threads = Some(record.extent()?),
             REQNTID => kernel.required_threads = Some(record.extent()?),
+            CTA_PER_CLUSTER => kernel.cluster = Some(record.extent()?),
+            EXPLICIT_CLUSTER => _ = kernel.cluster.get_or_insert_default(),
+            MAX_CLUSTER_RANK => kernel.max_cluster_blocks = Some(record.scalar()?),
             MAXREG_COUNT => kernel.max_registers = Some(record.scalar()?),
             PARAM_CBANK => kernel.parameter_base = Some(value.u16(4)?.into()),
             CBANK_PARAM_SIZE => kernel.parameter_size = record.scalar()?,

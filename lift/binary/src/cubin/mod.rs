@@ -59,6 +59,10 @@ pub struct Kernel {
     pub max_threads: Option<[u32; 3]>,
     /// `.reqntid`.
     pub required_threads: Option<[u32; 3]>,
+    /// The blocks of a cluster, if it must have clusters. Zeros leave the number to the launch.
+    pub cluster: Option<[u32; 3]>,
+    /// `.maxclusterrank`
+    pub max_cluster_blocks: Option<u32>,
     /// `.maxnreg` or `--maxrregcount`; ptxas writes the architecture's limit when neither was given.
     pub max_registers: Option<u32>,
 }
@@ -103,7 +107,7 @@ pub struct Code {
     pub warp_wide_instructions: Vec<u32>,
     /// Attributes that we know and have no field for. None changes what the code computes.
     pub other_attributes: Vec<Attribute>,
-    /// Attributes that we do not know, or that bind the code to something not described here (textures, clusters).
+    /// Attributes that we do not know, or that bind the code to something not described here (textures).
     pub unknown_attributes: Vec<Attribute>,
 }
 

@@ -68,6 +68,7 @@ impl<'a> Machine<'a> {
                 let top = self.stack.bottom() + self.stack.size;
                 self.i32(top)
             }
+            Slot::ClusterScale(axis) => self.cluster_scale(axis),
             Slot::CachePolicy => self.i32(0),
             Slot::Window(Window::Constant, word) => {
                 let start = self.variable_bank()?;

@@ -93,7 +93,8 @@ impl Machine<'_> {
         if !self.program.windows.contains(&window) {
             return self.bool(false);
         }
-        let (start, page) = (self.program.generation.window(window), self.and_imm(address, !(WINDOW_SIZE - 1)));
+        let size = if window == Window::Shared { self.program.generation.shared_span() } else { WINDOW_SIZE };
+        let (start, page) = (self.program.generation.window(window), self.and_imm(address, !(size - 1)));
         self.compare_imm(Comparison::EQ, page, start)
     }
 
@@ -105,6 +106,7 @@ impl Machine<'_> {
             let inside = self.offset(start, offset);
             let (mapped, is_in) =
                 (self.make(Op::ToGeneric, Type::Ptr(Space::Generic), &[inside]), self.is_in(address, window));
+            let mapped = if window == Window::Shared { self.in_named_block(mapped, address) } else { mapped };
             pointer = self.select(is_in, mapped, pointer);
         }
         Ok(pointer)
@@ -135,6 +137,7 @@ impl Machine<'_> {
         let scaled = self.shl_imm(base, address.scale.trailing_zeros());
         let uniform = self.register_value(address.uniform.unwrap_or(Register::URZ), 0);
         let (start, index) = (self.window_start(window)?, self.add(scaled, uniform));
+        let index = if window == Window::Shared { self.within_block(index) } else { index };
         Ok(self.indexed(start, index, address.offset))
     }
 
@@ -334,6 +337,7 @@ pub fn query_space(m: &mut Machine<'_>) -> Result {
         m.expect(&[(Modifier::G, None), (Modifier::S, Some(Window::Shared)), (Modifier::L, Some(Window::Local))])?;
     let (destination, offset, address) = (m.predicate_destination()?, m.bare_operand()?, m.wide_address()?);
     m.require(offset == OperandKind::Register(Register::RZ))?;
+    m.require(window != Some(Window::Shared) || !m.program.has_clusters)?;
     m.write_predicate(destination, |m| match window {
         Some(window) => m.is_in(address, window),
         None => is_global(m, address),

@@ -6,6 +6,7 @@
 mod add;
 mod bits;
 mod calls;
+mod cluster;
 mod compare;
 mod constant;
 mod control;
@@ -25,10 +26,11 @@ mod phase;
 mod video;
 mod warp;
 
-use recubin_ir::{Type, Value};
+use recubin_ir::{ClusterBarrier, Type, Value};
 use recubin_sass::{Instruction, Modifier, Opcode};
 
 pub use self::calls::Stack;
+pub use self::cluster::is_about_clusters;
 pub use self::constant::Tables;
 pub use self::copy::Scoreboards;
 pub use self::float::answer_division_checks;
@@ -183,6 +185,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::S2R | O::S2UR | O::CS2R | O::CS2UR => warp::special_register(m),
         O::BAR => warp::barrier(m),
+        O::UCGABAR_ARV => cluster::barrier(m, ClusterBarrier::Arrive),
+        O::UCGABAR_WAIT => cluster::barrier(m, ClusterBarrier::Wait),
         O::B2R => warp::barrier_result(m),
         O::WARPSYNC => warp::synchronise(m),
         O::SHFL => warp::shuffle(m),

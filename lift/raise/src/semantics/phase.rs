@@ -69,6 +69,8 @@ fn arrive(m: &mut Machine<'_>) -> Result {
         Operand => Some(operand),
     });
     m.require(destination.is_discarded() || arrivals.is_some() && !is_silent)?;
+    // Without a result it may be for a barrier of another block.
+    m.require(!(is_silent && m.program.has_clusters))?;
     m.on_group(Op::Group(GroupOp::Meet), &[]);
     if let Some(bytes) = bytes {
         m.effect(Op::Phase(if completes { PhaseOp::Complete } else { PhaseOp::Expect }), &[barrier, bytes]);
@@ -126,7 +128,7 @@ pub fn after_copies(m: &mut Machine<'_>) -> Result {
 pub fn bulk_copy(m: &mut Machine<'_>) -> Result {
     let spaces = [(Modifier::S, true), (Modifier::G, false)];
     let (to_shared, from_shared) = (m.expect(&spaces)?, m.expect(&spaces)?);
-    m.require(to_shared != from_shared)?;
+    m.require(to_shared != from_shared && !m.program.has_clusters)?;
     let (to, from, size) = (uniform_address(m)?, uniform_address(m)?, m.word()?);
     let units = m.and_imm(size, 0xffff);
     let bytes = m.shl_imm(units, 4);

@@ -41,8 +41,9 @@ pub fn special_register(m: &mut Machine<'_>) -> Result {
         S::CTAID_X => fixed(m, Special::Block(Axis::X)),
         S::CTAID_Y => fixed(m, Special::Block(Axis::Y)),
         S::CTAID_Z => fixed(m, Special::Block(Axis::Z)),
-        // Kernels that launch in clusters have an attribute that says so.
-        S::CGACTAID | S::CGASIZE => m.i32(0),
+        S::CGACTAID => m.rank(),
+        // This only picks the copy of the cluster's facts in bank 0, and a port has one.
+        S::CGASIZE => m.i32(0),
         S::SWINLO | S::SWINHI => {
             let window = m.program.generation.window(Window::Shared);
             m.i32((if register == S::SWINHI { window >> 32 } else { window }) as u32)

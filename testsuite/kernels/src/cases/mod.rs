@@ -2,6 +2,7 @@
 
 mod atomic;
 mod calls;
+mod cluster;
 mod control;
 mod float;
 mod independent;
@@ -51,7 +52,7 @@ pub fn suites() -> Vec<Suite> {
     }
     suites![
         integer since 35, float since 35, memory since 35, atomic since 35, control since 35, calls since 35, warp since 35,
-        independent since 70, matrix since 70, phase since 80
+        independent since 70, matrix since 70, phase since 80, cluster since 90
     ]
 }
 

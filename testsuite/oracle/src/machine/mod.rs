@@ -2,6 +2,7 @@
 
 mod access;
 mod block;
+mod cluster;
 mod collective;
 pub(crate) mod memory;
 mod tensor;
@@ -240,11 +241,15 @@ impl<'a> Machine<'a> {
             Order::Reverse => {}
             Order::Seeded(_) => self.rng.shuffle(&mut waiting),
         }
-        let mut resident = VecDeque::new();
+        let (mut resident, mut clusters) = (VecDeque::new(), cluster::Clusters::default());
         loop {
             resident.extend(waiting.pop().map(|id| Block::new(self, id)));
             let Some(mut block) = resident.pop_front() else { return Ok(()) };
-            if !self.run_block(&mut block)? {
+            let is_done = match self.program.cluster_size {
+                Some(_) => self.run_in_cluster(&mut block, &mut clusters),
+                None => self.run_block(&mut block),
+            };
+            if !is_done? {
                 resident.push_back(block);
             }
         }
@@ -255,6 +260,11 @@ impl<'a> Machine<'a> {
         let limit = program.max_threads.map_or(1024, |block| Launch { block, ..self.launch }.threads().min(1024));
         if !(1..=limit).contains(&threads) || program.required_threads.is_some_and(|it| it != self.launch.block) {
             return Err("the kernel cannot have a block of this size");
+        }
+        let blocks = Launch { block: self.cluster_size(), ..self.launch }.threads();
+        let is_small = program.layout.dynamic_shared() + u64::from(self.launch.shared) <= crate::program::cluster::PART;
+        if program.cluster_size.is_some() && !((1..=16).contains(&blocks) && is_small) {
+            return Err("a cluster has 1 to 16 blocks, each with at most 256 KiB of shared memory");
         }
         if program.layout.dynamic_shared() + u64::from(self.launch.shared) > ON_CHIP_LIMIT {
             return Err("it needs more than 1 MiB of shared memory");

@@ -268,6 +268,10 @@ impl Machine<'_> {
                 Special::BlockSize(axis) => self.launch.block[axis],
                 Special::Block(axis) => block[axis],
                 Special::GridSize(axis) => self.launch.grid[axis],
+                Special::ClusterSize(axis) => self.cluster_size()[axis],
+                Special::Clusters(axis) => self.launch.grid[axis] / self.cluster_size()[axis],
+                Special::ClusterRank => self.rank(block),
+                Special::ClusterBlocks => self.cluster_size().iter().product(),
                 Special::Lane => lane,
                 Special::Warp => thread.index / 32,
                 Special::LaneMask(wanted) => {

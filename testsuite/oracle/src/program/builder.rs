@@ -53,6 +53,8 @@ pub struct Builder<'a> {
     origin: Origin,
     /// The carry flag.
     pub carry: Slot,
+    /// The count at the cluster's barrier that ends the wait after the last arrival.
+    pub arrivals_awaited: Slot,
 }
 
 /// Adds `function` to `program`, and returns the functions that it refers to.
@@ -64,7 +66,7 @@ pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Progr
         module,
         program,
         is_kernel: function.is_kernel,
-        routine: Routine { address: function_address(&function.name), slots: carry + 1, ..Routine::default() },
+        routine: Routine { address: function_address(&function.name), slots: carry + 2, ..Routine::default() },
         scopes: vec![Scope::default()],
         scope: 0,
         constants: FxHashMap::from_iter([(0, ZERO)]),
@@ -74,6 +76,7 @@ pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Progr
         guard: (ZERO, 1),
         origin: Origin { line: 0, opcode: "ret".into(), span: 0..0 },
         carry,
+        arrivals_awaited: carry + 1,
     };
     let implied_return = builder.origin.clone();
     builder.signature(function);
@@ -176,6 +179,10 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
+    pub fn next_operation(&self) -> u32 {
+        self.program.code.len() as u32
+    }
+
     pub fn emit(&mut self, op: Op) {
         self.program.code.push(Inst { op, guard: self.guard.0, skip_on: self.guard.1, ends_step: EndsStep::Never });
         self.program.origins.push(self.origin.clone());
@@ -209,7 +216,7 @@ impl<'a> Builder<'a> {
         slot
     }
 
-    fn special(&mut self, special: Special) -> Slot {
+    pub fn special(&mut self, special: Special) -> Slot {
         if let Some(&(slot, _)) = self.routine.specials.iter().find(|(_, known)| *known == special) {
             return slot;
         }

@@ -16,6 +16,8 @@ impl<'a> Builder<'a> {
                 let mask = Some(self.source(mask, None)?);
                 self.emit(Op::Warp { kind: Collective::Sync, mask, results: [SINK; 2], sources: [ZERO; 3] });
             }
+            ("barrier", []) if opcode.take("cluster") => self.cluster_barrier(opcode)?,
+            ("mapa", [result, sources @ ..]) => self.map_address(result, sources)?,
             ("bar" | "barrier", operands) => self.barrier(opcode, operands)?,
             ("shfl" | "vote" | "match" | "redux", [result, sources @ ..]) => {
                 self.collective(opcode, result, sources)?

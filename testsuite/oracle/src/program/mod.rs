@@ -5,6 +5,7 @@
 
 mod access;
 mod builder;
+pub(crate) mod cluster;
 mod image;
 mod instruction;
 pub(crate) mod layout;
@@ -211,6 +212,7 @@ pub struct Program {
     pub(crate) layout: Layout,
     pub(crate) max_threads: Option<[u32; 3]>,
     pub(crate) required_threads: Option<[u32; 3]>,
+    pub(crate) cluster_size: Option<[u32; 3]>,
 }
 
 impl Program {
@@ -225,6 +227,7 @@ impl Program {
             layout: Layout::new(module, kernel),
             max_threads: kernel.max_threads,
             required_threads: kernel.required_threads,
+            cluster_size: kernel.cluster_size,
         };
         let mut functions = vec![kernel];
         let references = module.variables.iter().flat_map(|(variable, _)| &variable.references);

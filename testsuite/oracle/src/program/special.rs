@@ -6,6 +6,10 @@ pub enum Special {
     BlockSize(usize),
     Block(usize),
     GridSize(usize),
+    ClusterSize(usize),
+    Clusters(usize),
+    ClusterRank,
+    ClusterBlocks,
     Lane,
     Warp,
     /// The lanes below, equal to and above this one that are in the mask.
@@ -28,6 +32,8 @@ impl Special {
                 "%ntid" => Self::BlockSize(axis),
                 "%ctaid" => Self::Block(axis),
                 "%nctaid" => Self::GridSize(axis),
+                "%cluster_nctaid" => Self::ClusterSize(axis),
+                "%nclusterid" => Self::Clusters(axis),
                 _ => return None,
             });
         }
@@ -44,7 +50,9 @@ impl Special {
             "WARP_SZ" => Self::Fixed(32),
             "%nwarpid" => Self::Fixed(64),
             "%nsmid" | "%gridid" => Self::Fixed(1),
-            "%smid" | "%cluster_ctarank" => Self::Fixed(0),
+            "%smid" => Self::Fixed(0),
+            "%cluster_ctarank" => Self::ClusterRank,
+            "%cluster_nctarank" => Self::ClusterBlocks,
             _ => return None,
         })
     }

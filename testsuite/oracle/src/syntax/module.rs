@@ -18,6 +18,8 @@ pub(crate) struct Function {
     pub max_threads: Option<[u32; 3]>,
     /// `.reqntid`
     pub required_threads: Option<[u32; 3]>,
+    /// `.reqnctapercluster`
+    pub cluster_size: Option<[u32; 3]>,
     /// The offset and line of the opening brace; none for a prototype.
     pub(super) body: Option<(usize, u32)>,
     pub(super) span: Range<usize>,
@@ -146,22 +148,23 @@ impl Function {
         let results = parameters(lexer)?;
         let name = lexer.word()?.to_owned();
         let parameters = parameters(lexer)?;
-        let (mut max_threads, mut required_threads) = (None, None);
+        let (mut max_threads, mut required_threads, mut cluster_size) = (None, None, None);
         while let Token::Directive(directive) = lexer.token {
             lexer.advance();
             match directive {
                 "maxntid" => max_threads = Some(dimensions(lexer)?),
                 "reqntid" => required_threads = Some(dimensions(lexer)?),
+                "reqnctapercluster" => cluster_size = Some(dimensions(lexer)?),
                 "pragma" => lexer.skip_past(b';')?,
-                "maxnreg" | "minnctapersm" | "maxnctapersm" => _ = lexer.count()?,
-                "noreturn" => {}
+                "maxnreg" | "maxclusterrank" | "minnctapersm" | "maxnctapersm" => _ = lexer.count()?,
+                "noreturn" | "explicitcluster" => {}
                 _ => return lexer.error(format!("`.{directive}` is not supported on a function")),
             }
         }
         let body = (lexer.token == Token::Punct(b'{')).then_some((lexer.start, lexer.line));
         if body.is_some() { lexer.skip_braces() } else { lexer.expect(b';') }?;
         let span = start..lexer.previous_end;
-        Ok(Self { name, is_kernel, results, parameters, max_threads, required_threads, body, span })
+        Ok(Self { name, is_kernel, results, parameters, max_threads, required_threads, cluster_size, body, span })
     }
 }
 
