@@ -111,6 +111,21 @@ fn lifted_ir_passes_llvms_verifier_and_ports_after_the_users_opt() {
 }
 
 #[test]
+fn a_pass_plugin_is_loaded() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "plugin.c",
+        r#"#include <stdio.h>
+           struct Info { unsigned version; const char *name, *release; void (*hook)(void*), *before_code_generation; };
+           static void hook(void* builder) { fputs("hooked\n", stderr); }
+           struct Info llvmGetPassPluginInfo(void) { return (struct Info){2, "test", "1", hook, 0}; }"#,
+    );
+    assert_eq!(sandbox.run("cc", "-shared -fPIC plugin.c -o plugin.so").status, Some(0));
+    let finished = sandbox.recubin("port dot.cubin --to sm_90 --load-pass-plugin plugin.so --emit ptx -o -", 0);
+    assert!(finished.stderr == "hooked\n" && finished.stdout.contains(".entry dot"), "{finished:#?}");
+}
+
+#[test]
 fn output_does_not_depend_on_the_threads() {
     let sandbox = Sandbox::new();
     let group = recubin_kernels::instructions::groups().into_iter().find(|group| group.name == "double").unwrap();

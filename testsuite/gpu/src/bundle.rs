@@ -9,7 +9,7 @@ use recubin_kernels::instructions::{Group, groups};
 use recubin_kernels::{Case, Toolkit, suites, workloads};
 
 /// One generation of each encoding and ABI. Those that cannot be lifted are left out.
-const GENERATIONS: [u32; 7] = [50, 61, 70, 75, 80, 86, 90];
+const GENERATIONS: [u32; 8] = [35, 50, 61, 70, 75, 80, 86, 90];
 /// Fewer for the instructions, of which there are many.
 const INSTRUCTION_GENERATIONS: [u32; 3] = [61, 86, 90];
 /// Its PTX loads on every driver from 520 on.
