@@ -1,13 +1,12 @@
 //! `recubin lift`: machine code to LLVM IR.
 
-use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use recubin::Bitcode;
 
-use super::output::{Destination, format_by_extension, names_directory};
+use super::output::{Destination, check_binary, format_by_extension, names_directory};
 use super::work::{PassOptions, Work};
 use super::{Outcome, input::Input, report::ReportOptions};
 
@@ -41,8 +40,9 @@ enum Format {
 pub fn run(Args { input, output, emit, passes, report }: &Args) -> Result<Outcome> {
     let (path, translator) = (output.as_deref().filter(|path| path.as_os_str() != "-"), passes.translator()?);
     let format = emit.or_else(|| format_by_extension(path?)).unwrap_or(Format::Ll);
-    let garbles = format == Format::Bc && path.is_none() && std::io::stdout().is_terminal();
-    ensure!(!garbles, "bitcode is not for a terminal; name a file with -o");
+    if format == Format::Bc {
+        check_binary(path)?;
+    }
 
     let work = Work::read(input, &translator, None)?;
     let is_directory = path.is_some_and(|path| names_directory(path) || path.extension().is_none() && !path.exists());

@@ -1,7 +1,7 @@
 //! Writes a result so that it appears whole or not at all.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -109,6 +109,13 @@ impl Directory {
         };
         write().with_context(|| format!("cannot write to the directory {}", self.path.display()))
     }
+}
+
+/// Fails if bytes that are no text would go to a terminal.
+pub fn check_binary(path: Option<&Path>) -> Result<()> {
+    let garbles = path.is_none_or(|path| path.as_os_str() == "-") && io::stdout().is_terminal();
+    ensure!(!garbles, "this output is not text; name a file with -o");
+    Ok(())
 }
 
 /// A form of a path that is the same however it was written.

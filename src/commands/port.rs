@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use recubin::binary::{Arch, ContainerKind, fatbin};
 use recubin::{Assembled, KernelStatus, Ptxas, Target, Translation, Translator};
 
-use super::output::{Destination, format_by_extension, names_directory};
+use super::output::{Destination, check_binary, format_by_extension, names_directory};
 use super::work::{Module, PassOptions, Work};
 use super::{Outcome, input::Input, report::ReportOptions};
 
@@ -52,6 +52,9 @@ pub fn run(Args { input, to, output, emit, ptxas, passes, report }: &Args) -> Re
     let format = emit.or_else(|| format_by_extension(output)).map_or_else(|| Format::like(work.kind), Ok)?;
     ensure!(targets.len() == 1 || format == Format::Fatbin, "only a fatbin holds code for several GPUs");
 
+    if format != Format::Ptx {
+        check_binary(Some(output))?;
+    }
     let is_directory = names_directory(output);
     let merges = format != Format::Fatbin && !is_directory && work.modules.len() > 1;
     if merges {
