@@ -341,6 +341,10 @@ pub enum Special {
     DynamicSharedSize,
     Multiprocessors,
     Cluster(ClusterFact),
+    /// A word of the address that `grid.sync()` works on: PTX's `%envreg1` and `%envreg2`.
+    GridBarrier {
+        high: bool,
+    },
 }
 
 /// A register whose value depends on when it is read.

@@ -76,6 +76,10 @@ const SIZES: &[Slot] = &[
     Slot::Special(Special::GridSize(Axis::Z)),
 ];
 
+/// Where the driver tells a cooperative launch the address of its grid's barrier.
+const GRID_BARRIER: &[Slot] =
+    &[Slot::Special(Special::GridBarrier { high: true }), Slot::Special(Special::GridBarrier { high: false })];
+
 const fn window(window: Window) -> [Slot; 2] {
     [Slot::Window(window, Word::Low), Slot::Window(window, Word::High)]
 }
@@ -84,6 +88,7 @@ const KEPLER_SLOTS: &[(u32, &[Slot])] = &[
     (0x20, &[Slot::Window(Window::Shared, Word::Low), Slot::Window(Window::Local, Word::Low)]),
     (0x28, SIZES),
     (0x44, &[Slot::StackPointer]),
+    (0x50, GRID_BARRIER),
     (0xf0, &window(Window::Constant)),
     (0x114, &[Slot::Special(Special::DynamicSharedSize)]),
 ];
@@ -92,6 +97,7 @@ const MAXWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0x0, &[Slot::Window(Window::Shared, Word::Low), Slot::Window(Window::Local, Word::Low)]),
     (0x8, SIZES),
     (0x20, &[Slot::StackPointer]),
+    (0x34, GRID_BARRIER),
     (0xd0, &window(Window::Constant)),
     (0xfc, &[Slot::Special(Special::DynamicSharedSize)]),
     (0x100, &[Slot::Window(Window::Shared, Word::High), Slot::Window(Window::Local, Word::High)]),
@@ -103,6 +109,7 @@ const VOLTA_SLOTS: &[(u32, &[Slot])] = &[
     (0x20, &window(Window::Local)),
     (0x28, &[Slot::StackPointer, Slot::Special(Special::DynamicSharedSize)]),
     (0x50, &window(Window::Constant)),
+    (0x8c, GRID_BARRIER),
     (0x10c, &[Slot::Special(Special::Multiprocessors)]),
     (0x118, &[Slot::CachePolicy; 2]),
 ];
@@ -122,6 +129,7 @@ const HOPPER_SLOTS: &[(u32, &[Slot])] = &[
     (0x0, SIZES),
     (0x20, &window(Window::Local)),
     (0x28, &[Slot::StackPointer, Slot::Special(Special::DynamicSharedSize)]),
+    (0x44, GRID_BARRIER),
     (0xd0, &window(Window::Constant)),
     (0x10c, &[Slot::Special(Special::Multiprocessors)]),
     (0x140, &[cluster(ClusterFact::IsExplicit)]),
@@ -135,6 +143,7 @@ const HOPPER_SLOTS: &[(u32, &[Slot])] = &[
 const BLACKWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0x120, &window(Window::Constant)),
     (0x2a0, CLUSTER_SIZES),
+    (0x254, GRID_BARRIER),
     (0x2ac, &[Slot::Special(Special::DynamicSharedSize)]),
     (0x2b0, CLUSTER_SCALES),
     (0x2c0, CLUSTER_COUNTS),

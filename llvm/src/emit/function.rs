@@ -259,6 +259,7 @@ fn special_register<'c>(code: &Code<'c>, special: Special) -> Built<Val<'c>> {
             let is_explicit = code.intrinsic(&["llvm.nvvm.is_explicit_cluster"], Type::Bool, &[])?;
             return code.cast(InstructionOpcode::ZExt, is_explicit, Type::I32);
         }
+        Special::GridBarrier { high } => ("envreg", if high { "1" } else { "2" }),
         Special::Multiprocessors => ("nsmid", ""),
     };
     code.intrinsic(&["llvm.nvvm.read.ptx.sreg.", name, part], Type::I32, &[])

@@ -1,6 +1,6 @@
 //! Compares what the host sees of two cubins.
 
-use recubin_binary::{Cubin, Kernel, Variable};
+use recubin_binary::{Cubin, Kernel, Space, Variable};
 
 /// How the host could tell the port of `kernel` from the original, if it could.
 pub fn kernel_mismatch(original: &Cubin, ported: &Cubin, kernel: &Kernel) -> Option<String> {
@@ -21,6 +21,8 @@ fn variable_mismatch(ported: &Cubin, variable: &Variable) -> Option<String> {
         None => "is missing",
         Some(port) if port.size != variable.size => "has another size",
         Some(port) if port.space != variable.space => "is in another space",
+        // Code picks among constants by arithmetic on their offsets.
+        Some(port) if port.space != Space::Global && port.offset != variable.offset => "has another offset",
         Some(port) if significant(port) != significant(variable) => "has another initial value",
         Some(_) => return None,
     };
