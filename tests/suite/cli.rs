@@ -267,7 +267,8 @@ fn a_plugin_finds_the_bases_and_strides_of_loads() {
     let flags = sandbox.run("llvm-config-22", "--cxxflags").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
     sandbox.write("strides.cpp", include_str!("../../examples/strides.cpp"));
     let built = sandbox.run("c++", &format!("{flags} -shared -fPIC strides.cpp -o strides.so"));
-    let printed = sandbox.recubin("lift dot.cubin -O2 --load-pass-plugin strides.so --passes strides -o out.ll", 0).stderr;
+    let printed =
+        sandbox.recubin("lift dot.cubin -O2 --load-pass-plugin strides.so --passes strides -o out.ll", 0).stderr;
     let loads: Vec<&str> = printed.lines().collect();
     assert_eq!(loads.len(), 2, "{printed}{built:?}");
     for (load, parameter) in loads.iter().zip(["%1", "%0"]) {

@@ -70,9 +70,17 @@ fn the_registers_of_grid_synchronisation_keep_their_numbers() {
     let body = ".visible .entry k(.param .u64 out) { .reg .b64 %out; .reg .b32 %a, %b; ld.param.u64 %out, [out];
         mov.u32 %a, %envreg1; mov.u32 %b, %envreg2; sub.u32 %a, %a, %b; st.global.u32 [%out], %a; ret; }";
     for sm in [50, 80, 90, 120] {
-        let compiled = Compiled::new(Toolkit::NEW, &format!(".version 8.8\n.target sm_{sm}\n.address_size 64\n{body}"), sm);
+        let compiled =
+            Compiled::new(Toolkit::NEW, &format!(".version 8.8\n.target sm_{sm}\n.address_size 64\n{body}"), sm);
         let text = translator().lift(&compiled.cubin).unwrap().output.to_text().unwrap();
-        let read = |number| text.lines().find(|line| line.contains(&format!("envreg{number}()"))).unwrap().split_whitespace().next().unwrap();
+        let read = |number| {
+            text.lines()
+                .find(|line| line.contains(&format!("envreg{number}()")))
+                .unwrap()
+                .split_whitespace()
+                .next()
+                .unwrap()
+        };
         assert!(text.contains(&format!("sub i32 {}, {}", read(1), read(2))), "{text}");
     }
 }
