@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long, value_name = "sm_XX")]
     extend: Option<Arch>,
     /// How far to search beyond the samples: 0 not at all, 1 every opcode number, then a step further for each more
-    #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(long, value_name = "N", default_value_t = 2)]
     depth: usize,
     /// An nvdisasm that knows the architecture
     #[arg(long, value_name = "PATH", default_value = "nvdisasm")]

@@ -7,6 +7,7 @@ mod gpu;
 mod images;
 mod instructions;
 mod known_answers;
+mod listings;
 mod matrix;
 mod program;
 mod random;

@@ -142,6 +142,18 @@ pub(crate) fn control_bits(layout: Layout, control: Control) -> u128 {
     fields.into_iter().fold(0, |bits, (value, at)| bits | u128::from(value) << (CONTROL + at))
 }
 
+/// From Volta on, an instruction that stalls and yields has no reuse flags. Hand-written kernels put a scheduling hint in their
+/// place, which has four values besides zero and which nvdisasm does not print.
+#[inline]
+pub(crate) fn without_hint(layout: Layout, word: u128) -> u128 {
+    let (yields, hint) = ((1..16).contains(&(word >> CONTROL & 31)), word >> (CONTROL + SCHEDULE.width()));
+    if layout == Layout::Volta && yields && matches!(hint, 1 | 2 | 4 | 5) {
+        word ^ hint << (CONTROL + SCHEDULE.width())
+    } else {
+        word
+    }
+}
+
 /// The scheduling fields, or `None` for a combination that nvdisasm calls illegal.
 #[inline]
 pub(crate) fn control(layout: Layout, word: u128) -> Option<Control> {

@@ -1,6 +1,6 @@
 //! Derives forms from seed words. The seeds go through each step together, since nvdisasm is slow to start.
 
-use recubin_sass::table::SCHEDULE;
+use recubin_sass::table::{Layout, SCHEDULE};
 
 use crate::draft::Draft;
 use crate::mutate::random_word;
@@ -10,6 +10,8 @@ use crate::{Nvdisasm, NvdisasmError, Reading, names};
 
 /// Random words that each form is checked on.
 const RANDOM_CHECKS: usize = 24;
+/// Words with random silent bits, for each value of a field of modifiers.
+const SILENT_DRAWS: usize = 4;
 
 /// A word that the table does not read as nvdisasm does.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -85,34 +87,53 @@ pub(crate) fn derive(
             continue;
         };
         let mut random = fastrand::Rng::with_seed((draft.word ^ draft.word >> 64) as u64);
-        let schedule = draft.word & SCHEDULE.mask();
-        let draw =
-            |_| random_word(draft.fixed, draft.word & draft.fixed, layout, &mut random) & !SCHEDULE.mask() | schedule;
+        let mut draw = |fixed: u128| {
+            random_word(fixed, draft.word & fixed, layout, &mut random) & !SCHEDULE.mask()
+                | draft.word & SCHEDULE.mask()
+        };
         let [singles, pairs, mut drawn] = special_words(&draft);
-        drawn.extend((0..RANDOM_CHECKS).map(draw));
-        questions.extend([singles, pairs, drawn, if seed.reach > 0 { exits } else { Vec::new() }]);
-        drafts.push((draft, seed.reach));
+        // An exception may have fixed more than it must, and left the rest of its words to the rule.
+        let numbers = draft.specials.iter().fold(0, |bits, (mask, _)| bits | mask);
+        let masks = [draft.fixed, draft.fixed & (!seed.loose | numbers)];
+        drawn.extend(masks.into_iter().cycle().take(RANDOM_CHECKS).map(&mut draw));
+        let loosened = bits_of(draft.fixed & seed.loose & !numbers & !SCHEDULE.mask());
+        drawn.extend(loosened.iter().map(|bit| draft.word ^ 1 << bit));
+        let mut awakened = Vec::new();
+        if seed.reach == 0 {
+            exits.clear();
+        } else {
+            exits.extend(other_sources(&draft, layout));
+            // A bit that is silent here may be a suffix under another modifier, as `.H1` is for a 16-bit source.
+            for (mask, values) in draft.choices.iter().filter(|_| draft.silent != 0) {
+                let words = values.iter().flat_map(|value| [draft.word & !mask | value; SILENT_DRAWS]);
+                awakened.extend(words.map(|word| word ^ random.u128(..) & draft.silent & !draft.word));
+            }
+        }
+        questions.extend([singles, pairs, drawn, exits, awakened]);
+        drafts.push((draft, seed.reach, &survey.parts.names));
     }
     let answers = nvdisasm.answer(&questions)?;
     let mut answers = questions.into_iter().zip(answers).map(|(words, readings)| checks(words, readings));
-    let derived = drafts.into_iter().map(|(draft, reach)| {
-        let [singles, pairs, drawn, exits] = std::array::from_fn(|_| answers.next().unwrap_or_default());
+    let derived = drafts.into_iter().map(|(draft, reach, names)| {
+        let [singles, pairs, drawn, mut exits, awakened] = std::array::from_fn(|_| answers.next().unwrap_or_default());
+        let has_suffix =
+            |check: &Check| Parts::of_valid(check.reading.as_ref()).is_some_and(|parts| parts.names[1..] != names[1..]);
+        exits.extend(awakened.into_iter().filter(has_suffix));
         let neighbour = |check: Check| {
             let related = Parts::of(check.reading.as_ref()).is_some_and(|parts| parts.opcode == draft.opcode);
-            (
-                Seed {
-                    word: check.word,
-                    pinned: 0,
-                    loose: 0,
-                    keep: if related { draft.silent } else { 0 },
-                    reach: reach - 1,
-                },
-                check,
-            )
+            let keep = if related { draft.silent & draft.word } else { 0 };
+            (Seed { word: check.word, pinned: 0, loose: 0, keep, reach: reach - 1 }, check)
         };
         Derived { checks: [singles, pairs, drawn], neighbours: exits.into_iter().map(neighbour).collect(), draft }
     });
     Ok(derived.collect())
+}
+
+/// From Volta on, four bits say where an instruction's sources are. No single flip leads from a register to a number.
+fn other_sources(draft: &Draft, layout: Layout) -> impl Iterator<Item = u128> {
+    let rest = draft.word & !(7 << 9 | 1 << 91);
+    let words = (0..16).map(move |value| rest | (value & 7) << 9 | (value >> 3) << 91);
+    words.filter(move |_| layout == Layout::Volta)
 }
 
 /// The form's word with each special value of one number, and then with the first special value of another as

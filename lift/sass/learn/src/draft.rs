@@ -20,7 +20,7 @@ pub(crate) struct Draft {
     pub silent: u128,
     /// The bits of each number, with the values that an alias or an elision may hang on.
     pub specials: Vec<(u128, Vec<u128>)>,
-    /// The bits of each field of modifiers, with its legal values.
+    /// The bits of each field of names, with its legal values.
     pub choices: Vec<(u128, Vec<u128>)>,
     /// Whether it marks its words as illegal.
     pub refuses: bool,
@@ -57,11 +57,7 @@ impl Draft {
             pinned,
             silent: survey.silent & !hidden,
             specials: writer.specials,
-            choices: groups
-                .iter()
-                .filter(|group| group.slot == 0)
-                .map(|group| (group.mask, group.legal_values()))
-                .collect(),
+            choices: groups.iter().map(|group| (group.mask, group.legal_values())).collect(),
             refuses: false,
             items: writer.items.join(" ").replace("[ ", "[").replace(" ]", "]"),
         })

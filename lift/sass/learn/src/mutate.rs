@@ -65,7 +65,9 @@ pub(crate) fn random_word(mask: u128, value: u128, layout: Layout, random: &mut 
     }
     let usable = if layout == Layout::Kepler { 0xff << 105 } else { u128::MAX };
     let schedule = if random.u8(..16) == 0 { fields & SCHEDULE.mask() & usable } else { plain_schedule(layout) };
-    value | fields & !mask & !SCHEDULE.mask() | schedule
+    // A warp that yields gives the reuse flags another meaning, which forms do not describe.
+    let yields = layout == Layout::Volta && schedule >> 109 & 1 == 0;
+    value | fields & !mask & !SCHEDULE.mask() | schedule | if yields { fields & 7 << 122 } else { 0 }
 }
 
 /// How the decoder did on one word.

@@ -119,7 +119,12 @@ impl Group {
         let base = &survey.parts.names[self.slot];
         for (word, reading) in self.question(survey).zip(answer) {
             let parts = Parts::of_valid(reading.as_ref());
-            let names = parts.as_ref().filter(|parts| parts.has_shape_of(&survey.parts)).and_then(|parts| {
+            let is_kept =
+                |parts: &Parts, slot: usize| slot == self.slot || parts.names[slot] == survey.parts.names[slot];
+            let alike = |parts: &&Parts| {
+                parts.has_shape_of(&survey.parts) && (0..parts.names.len()).all(|slot| is_kept(parts, slot))
+            };
+            let names = parts.as_ref().filter(alike).and_then(|parts| {
                 parts.names[self.slot].strip_prefix(&base[..self.range.start])?.strip_suffix(&base[self.range.end..])
             });
             let entry = names.filter(|names| names.len() <= MAX_NAMES).map(|names| names.join("."));

@@ -18,7 +18,7 @@ use crate::parts::Parts;
 use crate::survey::{bits_of, field_text};
 use crate::{Comparison, Mutator, Nvdisasm, NvdisasmError, Verdict, instruction_bits};
 
-const MAX_ROUNDS: usize = 24;
+const MAX_ROUNDS: usize = 16;
 /// With more exceptions than this, an opcode number follows a rule that the learner cannot express.
 const MAX_EXCEPTIONS: usize = 160;
 /// Seeds that share runs of nvdisasm.
@@ -238,7 +238,15 @@ impl Search {
             let parts = Parts::of_valid(check.reading.as_ref()).filter(|_| !self.tried.contains(&(0, seed.word)));
             // Before Volta the key has bits of operands too.
             let key = if layout == Layout::Volta { layout.key().get(seed.word) } else { 0 };
-            if parts.is_some_and(|parts| kinds.insert((key, parts.opcode, parts.shapes))) {
+            if parts.is_some_and(|parts| {
+                kinds.insert((
+                    key,
+                    seed.keep != 0,
+                    parts.opcode,
+                    parts.shapes,
+                    parts.names[1..].iter().map(Vec::len).collect::<Vec<_>>(),
+                ))
+            }) {
                 self.tried.insert((0, seed.word));
                 seeds.push(*seed);
             }

@@ -132,6 +132,11 @@ impl Survey {
                 flips |= u128::from((number.value ^ wanted) & change & change.wrapping_neg() != 0) << bit;
             }
         }
+        // With a suffix in place, a modifier that changes its meaning shows as another form.
+        for (slot, changes) in self.names.iter().enumerate().skip(1) {
+            let mut valid = changes.iter().filter(|(_, names)| !names.iter().any(|name| name.contains("INVALID")));
+            flips |= valid.next().filter(|_| self.parts.names[slot].is_empty()).map_or(0, |(bit, _)| 1 << bit);
+        }
         self.word ^ flips & !pinned
     }
 }

@@ -100,6 +100,7 @@ impl Decoder {
     /// Decodes over an earlier instruction, which saves moving one.
     #[inline]
     pub(crate) fn decode_into(&self, address: u32, word: u128, out: &mut Instruction) -> Option<()> {
+        let word = layout::without_hint(self.table.layout, word);
         for form in self.matches(word).map(|index| &self.table.forms[index]) {
             form.opcode?;
             if self.read(form, address, word, out).is_some() {

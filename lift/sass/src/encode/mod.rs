@@ -2,9 +2,10 @@
 
 mod operand;
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use recubin_sass_table::{Choice, Field, Form, GuardRule, SCHEDULE, Table};
+use rustc_hash::FxHashMap;
 
 use crate::{Decoder, Guard, Instruction, Modifier, Opcode, Predicate, layout};
 
@@ -80,15 +81,18 @@ impl Bits {
 /// The encoder of one architecture.
 pub struct Encoder<'a> {
     decoder: &'a Decoder,
-    forms: HashMap<Opcode, Vec<(&'a Table, &'a Form)>>,
+    /// Each with the classes of its operands, which rule most forms out at once.
+    forms: FxHashMap<Opcode, Vec<(u64, &'a Table, &'a Form)>>,
 }
 
 impl<'a> Encoder<'a> {
     pub fn new(decoder: &'a Decoder) -> Self {
-        let mut forms = HashMap::<_, Vec<_>>::new();
+        let mut forms = FxHashMap::<_, Vec<_>>::default();
         for decoder in std::iter::successors(Some(decoder), |decoder| decoder.base.as_deref()) {
             for (form, opcode) in decoder.forms().filter_map(|form| Some((form, Opcode::of(form)?))) {
-                forms.entry(opcode).or_default().push((decoder.table(), form));
+                let table = decoder.table();
+                let rules = table.lists[form.operands.range()].iter().map(|&rule| &table.operands[usize::from(rule)]);
+                forms.entry(opcode).or_default().push((signature(rules.map(operand::class_of_rule)), table, form));
             }
         }
         Self { decoder, forms }
@@ -103,12 +107,13 @@ impl<'a> Encoder<'a> {
     /// The word may be printed by an alias: `IMAD R0, RZ, RZ, R1` comes back as `IMAD.MOV`.
     pub fn encode(&self, instruction: &Instruction) -> Result<u128, EncodeError> {
         let forms = self.forms.get(&instruction.opcode).ok_or(EncodeError::Opcode)?;
-        let fitting = forms.iter().filter(|(_, form)| usize::from(form.operands.1) == instruction.operands.len());
-        let mut error = EncodeError::Opcode;
-        if let Some(word) = fitting.into_iter().find_map(|&(table, form)| self.fit(table, form, instruction).ok()) {
+        let classes = signature(instruction.operands.iter().map(operand::class));
+        let mut fitting = forms.iter().filter(|&&(signature, ..)| signature == classes);
+        if let Some(word) = fitting.find_map(|&(_, table, form)| self.fit(table, form, instruction).ok()) {
             return Ok(word);
         }
-        for miss in forms.iter().filter_map(|&(table, form)| self.fit(table, form, instruction).err()) {
+        let mut error = EncodeError::Opcode;
+        for miss in forms.iter().filter_map(|&(_, table, form)| self.fit(table, form, instruction).err()) {
             let found = match miss {
                 Miss::Modifiers => EncodeError::Modifiers(instruction.opcode),
                 Miss::Operand(index, expected) => EncodeError::Operand { index, expected: [expected].into() },
@@ -161,6 +166,10 @@ impl<'a> Encoder<'a> {
         let legal = one_hot && decoded.is_some_and(|decoded| decoded.opcode == instruction.opcode);
         legal.then_some(word).ok_or(Miss::Other("operands that are legal together"))
     }
+}
+
+fn signature(classes: impl Iterator<Item = u8>) -> u64 {
+    classes.fold(1, |signature, class| signature << 3 | u64::from(class))
 }
 
 fn numbers(names: &[Modifier]) -> smallvec::SmallVec<[u16; 8]> {

@@ -66,6 +66,28 @@ pub(super) fn encode(table: &Table, rule: &OperandRule, operand: &Operand, next:
     bits.with_names(table, name.into_iter().chain(rule.suffixes), &names, &mut Some)
 }
 
+/// A rule can only take an operand of its own class.
+pub(super) fn class(operand: &Operand) -> u8 {
+    match operand.kind {
+        Kind::Register(Register::R(_)) => 0,
+        Kind::Register(Register::Uniform(_)) => 1,
+        Kind::Predicate(_) => 2,
+        Kind::Integer(_) | Kind::Float(_) | Kind::Target(_) => 3,
+        Kind::Constant { .. } => 4,
+        _ => 5,
+    }
+}
+
+pub(super) fn class_of_rule(rule: &OperandRule) -> u8 {
+    match rule.source {
+        Source::Register(rule) => rule.uniform.into(),
+        Source::Predicate { .. } => 2,
+        Source::Integer(_) | Source::Float(..) | Source::Target(_) => 3,
+        Source::Constant { .. } => 4,
+        _ => 5,
+    }
+}
+
 fn whole_number(kind: Kind) -> Option<i64> {
     match kind {
         Kind::Integer(value) => Some(value),

@@ -81,6 +81,8 @@ impl Assembler<'_> {
             }
         }
         let mut indirect = BTreeMap::new();
+        // From sm_90 a warp can trade registers with others as it runs.
+        let reallocates = lines.iter().any(|line| line.text.to_ascii_uppercase().contains(Opcode::USETMAXREG.name()));
         for (index, (line, statement)) in lines.iter().zip(&statements).enumerate() {
             let address = addresses[index];
             if let Some((origin, comment)) = line.origin
@@ -92,7 +94,9 @@ impl Assembler<'_> {
             }
             if let Statement::Instruction(fields) = *statement {
                 let instruction = self.instruction(line.text, address, fields, &places)?;
-                self.check_registers(line.text, &instruction, code)?;
+                if !reallocates {
+                    self.check_registers(line.text, &instruction, code)?;
+                }
                 words[index] = self.word(line, &instruction, fields.flip)?;
                 edit.exits.extend((instruction.opcode == Opcode::EXIT).then_some(address));
                 indirect.extend(line.origin.filter(|_| instruction.is_indirect_branch()));

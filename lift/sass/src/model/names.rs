@@ -1,10 +1,10 @@
 //! Opcodes, modifiers and special registers: indices into the vocabulary, with a constant for each name.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::{LazyLock, PoisonError, RwLock};
 
 use recubin_sass_table::NameKind;
+use rustc_hash::FxHashMap;
 
 macro_rules! name_type {
     ($(#[$doc:meta])* $name:ident) => {
@@ -55,7 +55,7 @@ name_type! {
 /// The names of one kind: those that ship, then those of tables that were learned or loaded at run time.
 struct Vocabulary {
     names: Vec<&'static str>,
-    by_upper_case: HashMap<String, u16>,
+    by_upper_case: FxHashMap<String, u16>,
 }
 
 static VOCABULARIES: LazyLock<RwLock<[Vocabulary; 3]>> = LazyLock::new(|| {

@@ -108,7 +108,9 @@ impl<'a> Parser<'a> {
             if self.eat("REUSE") {
                 operand.reuse = true;
                 self.old_syntax |= !operand.suffixes.is_empty();
-            } else if let Some(flag) = NUMBER_FLAGS.iter().position(|flag| self.eat(&flag[1..])) {
+            } else if let Ok(flag) =
+                self.word_as("a flag", |word| NUMBER_FLAGS.iter().position(|flag| &flag[1..] == word))
+            {
                 *[&mut operand.negate, &mut operand.absolute, &mut operand.invert][flag] = true;
             } else {
                 let suffix = Modifier(self.name(NameKind::Modifier, "a suffix")?);

@@ -1,0 +1,128 @@
+//! `disasm` and `asm` as a user meets them.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use recubin::binary::Cubin;
+use recubin_kernels::{Toolkit, suites};
+
+use crate::compiled::{Compiled, OnCpu, assert_none, for_generations, translator};
+use crate::program::{EXAMPLE, Sandbox};
+
+for_generations! { code_that_moved_gives_the_same_answers: moved_sm_50 = NEW 50, moved_sm_70 = OLD 70, moved_sm_86 = NEW 86 }
+
+/// The control suite has loops, subroutines and jump tables.
+fn code_that_moved_gives_the_same_answers(toolkit: Toolkit, sm: u32) {
+    let (sandbox, suite) = (Sandbox::new(), suites().into_iter().find(|suite| suite.name == "control").unwrap());
+    sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(toolkit, suite.source, sm).path).unwrap());
+    sandbox.write("spread.s", sandbox.recubin("disasm in.cubin --editable", 0).stdout.replace("\n    /*", "\nNOP\n/*"));
+    sandbox.recubin("asm spread.s --into in.cubin -o out.cubin", 0);
+    let moved = Compiled { path: sandbox.path("out.cubin"), cubin: Cubin::parse(&sandbox.read("out.cubin")).unwrap() };
+    let (lifted, cases) = (translator().lift(&moved.cubin).unwrap(), suite.cases(sm));
+    let cpu = OnCpu::new(&lifted.output, false);
+    assert_none(&moved.failures(&lifted, |kernel| {
+        cases.iter().filter(|case| case.kernel == kernel).try_for_each(|case| case.check(&cpu.run(case)?))
+    }));
+}
+
+#[test]
+fn an_inserted_instruction_changes_the_result() {
+    let sandbox = Sandbox::new();
+    let source =
+        r#"extern "C" __global__ void count(int* out, int n) { int i = threadIdx.x; if (i < n) out[i] = 3 * i; }"#;
+    sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, 80).path).unwrap());
+    let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
+    let store = listing.lines().find(|line| line.contains("STG")).unwrap();
+    let value = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
+    sandbox.write("edited.s", listing.replace(store, &format!("IADD3 {value}, {value}, 100, RZ\n{store}")));
+    sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
+
+    let read = sandbox.run(recubin_toolchain::locate("nvdisasm-13").unwrap(), "out.cubin");
+    assert!(read.stdout.contains(&format!("IADD3 {value}, {value}, 0x64, RZ")), "{read:?}");
+    sandbox.recubin("run out.cubin --device cpu --grid 1 --block 4 out:out.npy:i32x4 i32:3", 0);
+    assert!(sandbox.read("out.npy").ends_with(&[100, 103, 106, 0].map(i32::to_le_bytes).concat()));
+}
+
+#[test]
+fn faults_in_a_listing_give_line_column_and_what_was_expected() {
+    let sandbox = Sandbox::new();
+    for (line, message) in [
+        ("FROB R0", "4:1: expected an opcode"),
+        ("  IMAD.WIDE R0, R1, R2, R3", "4:3: expected modifiers that IMAD has"),
+        ("MOV R0, [R1]", "4:9: expected a register, or an aligned constant"),
+        (
+            "IADD R0, R1, 0x100000",
+            "4:14: expected a register, or an aligned constant within its bank, or an integer that fits",
+        ),
+        ("MOV R0", "4:7: expected a register"),
+        ("MOV R200, R1", "4:5: expected a register below"),
+        ("BRA `(nowhere)", "4:7: expected a label of this function"),
+        ("NOP ; stall=16", "4:13: expected a stall from 0 to 15"),
+        ("NOP ; stall=1 write=0", "4:1: expected only the scoreboards"),
+        ("MOV R0, R1 ; stall=1 flip=0x1", "4:14: expected a `flip=` that leaves"),
+        ("/*0008*/ NOP\n/*0008*/ NOP", "5:1: expected an address that no other line has"),
+        ("top: NOP\nTOP:", "5:1: expected a label that is not yet defined"),
+        ("NOP\n.function cross\nNOP", "5:11: expected a function of the cubin"),
+    ] {
+        sandbox.write("bad.s", format!(".version 1\n.target sm_52\n.function dot\n{line}\n"));
+        sandbox.fails("asm bad.s --into dot.cubin -o out.cubin", &format!("bad.s:{message}"));
+    }
+    sandbox.write("bad.s", "");
+    sandbox.fails("asm bad.s --into dot.cubin -o out.cubin", "bad.s:1:1: expected `.version`");
+    sandbox.write("bad.s", ".version 1\n.target sm_80");
+    sandbox.fails("asm bad.s --into dot.cubin -o out.cubin", "it has sm_52");
+    sandbox.recubin("disasm dot.cubin --editable -o good.s", 0);
+    sandbox.fails("asm good.s --into dot.cubin -o good.s", "it is the input");
+    sandbox.fails("disasm dot.cubin --kernel cross", "no kernel matches");
+    sandbox.fails("learn dot.cubin --nvdisasm ./missing -o table.txt", "cannot run ./missing");
+}
+
+#[test]
+fn an_unknown_word_is_shown_as_such_and_survives_assembling() {
+    let sandbox = Sandbox::new();
+    let code = Cubin::parse(EXAMPLE).unwrap().kernels.remove(0).code.bytes;
+    let mut damaged = EXAMPLE.to_vec();
+    damaged[EXAMPLE.windows(code.len()).position(|window| window == code).unwrap() + 8..][..8].fill(0xff);
+    sandbox.write("in.cubin", &damaged);
+    let listed = sandbox.recubin("disasm in.cubin", 1);
+    assert!(listed.stdout.contains("/*0008*/                   UNKNOWN ;") && listed.stderr.ends_with("words: 1\n"));
+    sandbox.recubin("disasm in.cubin --editable -o in.s", 1);
+    sandbox.recubin("asm in.s --into in.cubin -o out.cubin", 0);
+    assert_eq!(sandbox.read("out.cubin"), damaged);
+}
+
+#[test]
+fn json_has_the_parts_of_each_instruction() {
+    let sandbox = Sandbox::new();
+    sandbox.recubin("disasm dot.cubin --json -o out.json", 0);
+    let json = sandbox.json("out.json");
+    let first = &json["images"][0]["functions"][0]["instructions"][0];
+    assert_eq!((&json["images"][0]["arch"], &first["text"]), (&"sm_52".into(), &"MOV R1, c[0x0][0x20]".into()));
+    assert_eq!((&first["operands"][1]["kind"], &first["operands"][1]["offset"]), (&"constant".into(), &32.into()));
+    assert_eq!(first["control"]["stall"], 6);
+}
+
+#[test]
+fn the_graph_follows_branches_and_the_reconvergence_stack() {
+    let sandbox = Sandbox::new();
+    let code = "SSY `(join)\n@P0 BRA `(else)\nSYNC\nelse: SYNC\njoin: @P1 BRA `(join)\nEXIT";
+    sandbox.write("in.s", format!(".version 1\n.target sm_52\n.function dot\n{code}"));
+    sandbox.recubin("asm in.s --into dot.cubin -o in.cubin", 0);
+    let graph = sandbox.recubin("disasm in.cubin --dot", 0).stdout;
+    let edges: Vec<_> =
+        graph.lines().filter(|line| line.contains("->")).map(|line| line[4..20].replace("L_00", "")).collect();
+    assert_eq!(edges, ["08 -> 18", "08 -> 28", "18 -> 30", "28 -> 30", "30 -> 38", "30 -> 30"]);
+}
+
+#[test]
+fn a_closed_pipe_ends_the_listing_quietly() {
+    let sandbox = Sandbox::new();
+    let module = recubin::binary::fatbin::Builder::default().cubin("sm_52".parse().unwrap(), EXAMPLE).finish();
+    sandbox.write("many.fatbin", module.repeat(500));
+    let mut command = Command::new(env!("CARGO_BIN_EXE_recubin"));
+    command.arg("disasm").arg(sandbox.path("many.fatbin")).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
+    let ended = child.wait_with_output().unwrap();
+    assert!(ended.status.success() && ended.stderr.is_empty(), "{ended:?}");
+}
