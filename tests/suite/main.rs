@@ -13,4 +13,5 @@ mod program;
 mod random;
 mod recovery;
 mod run;
+mod runtime;
 mod verify;

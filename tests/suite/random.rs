@@ -12,6 +12,7 @@ fn random_kernels_compute_the_same() {
         (Toolkit::NEW, 61, "-O1"),
         (Toolkit::NEW, 70, "-O3"),
         (Toolkit::OLD, 75, "-O0"),
+        (Toolkit::NEW, 75, "-g"),
         (Toolkit::OLD, 80, "-O2"),
         (Toolkit::NEW, 89, "-O3"),
     ];

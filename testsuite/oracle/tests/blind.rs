@@ -149,3 +149,21 @@ fn every_mutant_of_a_kernel_without_slack_is_caught() {
     let mutants = mutate(&reference, &text, "k", Source::Independent, 100, &mut Rng::new(1)).unwrap();
     assert!(mutants.len() >= 8 && mutants.iter().all(|mutant| mutant.caught), "{mutants:#?}");
 }
+
+#[test]
+fn what_is_printed_is_compared() {
+    let printing = |padding: &str, number: &str| {
+        format!(
+            ".extern .func (.param .b32 count) vprintf(.param .b64 format, .param .b64 values);
+            .global .b8 text[7] = {{37, 100, 37, 37, 37, 102, 0}}; // %d%%%f
+            ---
+            .local .align 8 .b8 values[16]; .param .b64 format; .param .b64 list; .param .b32 count;
+            st.local.v2.b32 [values], {{%r0, {padding}}}; st.local.v2.b32 [values+8], {{0, {number}}};
+            cvta.global.u64 %d1, text; st.param.b64 [format], %d1; cvta.local.u64 %d1, values; st.param.b64 [list], %d1;
+            call (count), vprintf, (format, list);"
+        )
+    };
+    let verdict = |padding, number| compare(&printing("0", "1"), &printing(padding, number), Source::Independent).verdict;
+    assert!(matches!(verdict("5", "1"), Verdict::Equal));
+    assert!(matches!(verdict("0", "2"), Verdict::Different(_)));
+}

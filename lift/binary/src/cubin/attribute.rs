@@ -60,6 +60,7 @@ const DESCRIPTIVE: &[(u8, &str)] = &[
     (0x47, "system-scope fences"),
     (0x4a, "initial register allocation"),
     (0x50, "sparse matrix operations"),
+    (0x53, "an error barrier before each exit"),
     (0x55, "annotations"),
 ];
 

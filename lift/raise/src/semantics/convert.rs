@@ -158,10 +158,7 @@ fn integer_source(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<(Va
     let (absolute, negate) = (std::mem::take(&mut operand.absolute), std::mem::take(&mut operand.negate));
     let mut value = match operand.kind {
         // An immediate stands for the upper word: ptxas writes 2^53 as 0x200000.
-        OperandKind::Integer(upper) if width == 64 => {
-            m.require(m.program.generation.family == Family::Volta)?;
-            m.i64((upper as u64) << 32)
-        }
+        OperandKind::Integer(upper) if width == 64 => m.i64((upper as u64) << 32),
         _ if width == 64 => m.integer_of(operand, Type::I64)?,
         _ => m.part_of(operand, sign, width)?,
     };

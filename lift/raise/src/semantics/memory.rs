@@ -349,7 +349,8 @@ pub fn query_space(m: &mut Machine<'_>) -> Result {
 pub fn fence(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::SC, Modifier::IVALLD, Modifier::IVALLT]);
     let kind = if m.has(Modifier::ALL) { Fence::AcquireRelease } else { Fence::Sequential };
-    let scope = m.expect(SCOPES)?;
+    // Debug builds have `.VC` before each exit. No scope is wider than the system.
+    let scope = if m.has(Modifier::VC) { Scope::System } else { m.expect(SCOPES)? };
     match m.last_effect() {
         // Maxwell's `bar.sync` is a barrier and a fence, and the target's includes that.
         Some(Op::Barrier { .. }) if scope == Scope::Block => {}

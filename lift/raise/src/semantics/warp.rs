@@ -48,6 +48,8 @@ pub fn special_register(m: &mut Machine<'_>) -> Result {
             let window = m.program.generation.window(Window::Shared);
             m.i32((if register == S::SWINHI { window >> 32 } else { window }) as u32)
         }
+        // Debug builds trap if the stack pointer falls below this. The stack of a port is checked by its own compiler.
+        S::LMEMHIOFF => m.i32(0),
         S::LANEID => fixed(m, Special::Lane),
         S::EQMASK => fixed(m, Special::LaneMask(Outcomes::EQ)),
         S::LTMASK => fixed(m, Special::LaneMask(Outcomes::LT)),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layout::{append, function_address};
-use super::{EndsStep, Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO};
+use super::{definition, EndsStep, Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO};
 use crate::semantics::{Eval, eval};
 use crate::syntax::{Error, Function, Instruction, Module, Operand, Result, Space, Statement, Variable};
 
@@ -47,7 +47,7 @@ pub struct Builder<'a> {
     opcodes: FxHashMap<&'a str, Arc<str>>,
     /// Branches whose targets are still names: the operation, its scope and the name.
     branches: Vec<(usize, usize, &'a str)>,
-    callees: Vec<&'a Function>,
+    callees: Vec<&'a str>,
     /// The guard and the origin of the operations being emitted.
     guard: (Slot, u8),
     origin: Origin,
@@ -58,7 +58,7 @@ pub struct Builder<'a> {
 }
 
 /// Adds `function` to `program`, and returns the functions that it refers to.
-pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Program) -> Result<Vec<&'m Function>> {
+pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Program) -> Result<Vec<(&'m Module, &'m Function)>> {
     let statements = module.body(function)?;
     let start = program.code.len() as u32;
     let carry = SINK + 1;
@@ -86,7 +86,7 @@ pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Progr
     (builder.guard, builder.origin) = ((ZERO, 1), implied_return);
     builder.emit(Op::Return);
     builder.resolve_branches()?;
-    let callees = builder.callees.iter().filter_map(|callee| module.function(&callee.name)).collect();
+    let callees = builder.callees.iter().filter_map(|callee| definition(module, callee)).collect();
     let Builder { mut routine, constants, .. } = builder;
     routine.code = start..program.code.len() as u32;
     routine.constants = constants.into_iter().map(|(value, slot)| (slot, value)).collect();
@@ -275,8 +275,8 @@ impl<'a> Builder<'a> {
         if let Some(special) = Special::from_name(name) {
             return value(self.special(special), 0);
         }
-        if let Some(function) = self.module.function(name).filter(|function| function.is_defined()) {
-            self.callees.push(function);
+        if definition(self.module, name).is_some() {
+            self.callees.push(name);
             return value(ZERO, function_address(name));
         }
         let (variable, _) = self.module.variables.iter().find(|(variable, _)| variable.name == name)?;

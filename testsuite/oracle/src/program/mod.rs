@@ -15,10 +15,10 @@ mod special;
 pub(crate) mod tensor;
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::semantics::{Eval, Type, Width};
-use crate::syntax::{Module, Result, Space};
+use crate::syntax::{Function, Module, Result, Space};
 use layout::Layout;
 pub(crate) use special::Special;
 
@@ -215,6 +215,13 @@ pub struct Program {
     pub(crate) cluster_size: Option<[u32; 3]>,
 }
 
+/// The function that `module` means by `name`, with the module that has its body.
+fn definition<'m>(module: &'m Module, name: &str) -> Option<(&'m Module, &'m Function)> {
+    static RUNTIME: LazyLock<Module> = LazyLock::new(|| Module::parse(include_str!("runtime.ptx")).expect("valid PTX"));
+    let declared = module.function(name)?;
+    if declared.is_defined() { Some((module, declared)) } else { Some((&RUNTIME, RUNTIME.function(name)?)) }
+}
+
 impl Program {
     /// Decodes `kernel`. An instruction that the oracle does not know is only an error once a thread reaches it.
     pub fn load(module: &Module, kernel: &str) -> Result<Self> {
@@ -229,14 +236,19 @@ impl Program {
             required_threads: kernel.required_threads,
             cluster_size: kernel.cluster_size,
         };
-        let mut functions = vec![kernel];
+        let mut functions = vec![(module, kernel)];
         let references = module.variables.iter().flat_map(|(variable, _)| &variable.references);
-        functions.extend(references.filter_map(|it| module.function(&it.symbol)).filter(|it| it.is_defined()));
-        while let Some(&function) = functions.get(program.routines.len()) {
-            for callee in builder::build(module, function, &mut program)? {
-                if !functions.iter().any(|known| known.name == callee.name) {
+        functions.extend(references.filter_map(|it| definition(module, &it.symbol)));
+        while let Some(&(home, function)) = functions.get(program.routines.len()) {
+            let start = program.code.len();
+            for callee in builder::build(home, function, &mut program)? {
+                if !functions.iter().any(|known| known.1.name == callee.1.name) {
                     functions.push(callee);
                 }
+            }
+            // The runtime's code has no place in the module's text.
+            for origin in program.origins[start..].iter_mut().filter(|_| !std::ptr::eq(home, module)) {
+                (origin.line, origin.span) = (0, 0..0);
             }
         }
         program.order = order::Order::new(&mut program.code);
