@@ -163,7 +163,8 @@ fn what_is_printed_is_compared() {
             call (count), vprintf, (format, list);"
         )
     };
-    let verdict = |padding, number| compare(&printing("0", "1"), &printing(padding, number), Source::Independent).verdict;
+    let verdict =
+        |padding, number| compare(&printing("0", "1"), &printing(padding, number), Source::Independent).verdict;
     assert!(matches!(verdict("5", "1"), Verdict::Equal));
     assert!(matches!(verdict("0", "2"), Verdict::Different(_)));
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::layout::{append, function_address};
-use super::{definition, EndsStep, Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO};
+use super::{EndsStep, Inst, Op, Origin, Program, Routine, SINK, Slot, Special, ZERO, definition};
 use crate::semantics::{Eval, eval};
 use crate::syntax::{Error, Function, Instruction, Module, Operand, Result, Space, Statement, Variable};
 
@@ -58,7 +58,11 @@ pub struct Builder<'a> {
 }
 
 /// Adds `function` to `program`, and returns the functions that it refers to.
-pub fn build<'m>(module: &'m Module, function: &'m Function, program: &mut Program) -> Result<Vec<(&'m Module, &'m Function)>> {
+pub fn build<'m>(
+    module: &'m Module,
+    function: &'m Function,
+    program: &mut Program,
+) -> Result<Vec<(&'m Module, &'m Function)>> {
     let statements = module.body(function)?;
     let start = program.code.len() as u32;
     let carry = SINK + 1;
