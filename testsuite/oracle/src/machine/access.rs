@@ -3,7 +3,7 @@
 use super::memory::{read, write};
 use super::{Fault, FaultKind, Fill, Machine, Writer, hashed};
 use crate::program::Access;
-use crate::program::layout::{PARAMETERS, resolve};
+use crate::program::layout::{PARAMETERS, RUNTIME, resolve};
 use crate::syntax::Space;
 
 /// The memory that belongs to the running thread and its block, and who that is.
@@ -85,6 +85,7 @@ impl Machine<'_> {
                 let byte = |offset| u64::from(layout.initial_byte(address + offset).unwrap_or(0)) << (8 * offset);
                 (0..size as u64).map(byte).sum()
             }
+            Fill::Nothing if RUNTIME.contains(&address) => self.latitude.junk(address),
             Fill::Nothing => return Err(FaultKind::OutOfRange { address }),
             Fill::Hash(seed) => hashed(seed, address),
             Fill::Drawn(draw) => {
@@ -112,7 +113,7 @@ impl Machine<'_> {
             Target::OnChip(bytes) => write(bytes, value),
             Target::Global(address) => {
                 let line = self.memory.line(address);
-                if matches!(self.fill, Fill::Nothing) && !line.knows(address, size) {
+                if matches!(self.fill, Fill::Nothing) && !line.knows(address, size) && !RUNTIME.contains(&address) {
                     return Err(FaultKind::OutOfRange { address });
                 }
                 line.store(address, size, value);

@@ -12,6 +12,8 @@ use rustc_hash::FxHashMap;
 use crate::random::hash_text;
 use crate::syntax::{Function, Module, Space, Variable};
 
+/// The words and the heap of `runtime.ptx`, which every launch may use.
+pub const RUNTIME: Range<u64> = 0x3000_0000_0000..VARIABLES;
 const VARIABLES: u64 = 0x4000_0000_0000;
 const FUNCTIONS: u64 = 0x6000_0000_0000;
 const WINDOWS: u64 = 0x7f00_0000_0000;
