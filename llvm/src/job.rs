@@ -93,7 +93,8 @@ impl Job {
         module.strip_debug_info();
         let ptx = machine.write_to_memory_buffer(&module, FileType::Assembly);
         session.check()?;
-        Ok(ptx.map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?.as_slice().to_vec())
+        let ptx = ptx.map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))?;
+        Ok(ptx::shift_upper_halves(&String::from_utf8_lossy(ptx.as_slice())).into_bytes())
     }
 }
 

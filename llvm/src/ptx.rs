@@ -1,4 +1,4 @@
-//! Joins PTX modules that LLVM generated apart into one.
+//! Work on the PTX that LLVM writes: joining modules, and steering round a fault in ptxas.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,6 +14,29 @@ pub fn is_identifier(name: &str) -> bool {
 
 fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || byte == b'_' || byte == b'$'
+}
+
+/// Takes upper halves with a shift wherever LLVM unpacks them with `mov`, which costs nothing in machine code.
+///
+/// ptxas 11.8 and 12.9 treat the unpacked half of a product as a product: in a loop, `high(x * m) * d` can become
+/// `x * high(m * d)`. Pairs of 16-bit halves stay, since they are how packed floats are read.
+pub(crate) fn shift_upper_halves(ptx: &str) -> String {
+    let rewrite = |line: &str| {
+        let (head, rest) = line.split_once("mov.b")?;
+        let (wide, narrow) = [("64", "32"), ("32", "16")].into_iter().find(|(wide, _)| rest.starts_with(wide))?;
+        let (halves, rest) = rest[2..].trim_start().strip_prefix('{')?.split_once("},")?;
+        let ((low, high), (whole, tail)) = (halves.split_once(", ")?, rest.split_once(';')?);
+        let keeps_low = low.starts_with('%');
+        (high.starts_with('%') && !high.contains(',') && (wide == "64" || !keeps_low)).then(|| {
+            let cut = format!("cvt.u{narrow}.u{wide}");
+            let low = if keeps_low { format!("{cut} {low},{whole}; ") } else { String::new() };
+            format!(
+                "{head}{{ .reg .b{wide} upper; {low}shr.u{wide} upper,{whole}, {narrow}; {cut} {high}, upper; }}{tail}"
+            )
+        })
+    };
+    ptx.split_inclusive('\n')
+        .fold(String::with_capacity(ptx.len()), |all, line| all + rewrite(line).as_deref().unwrap_or(line))
 }
 
 /// Joins modules for one target, as a linker would.

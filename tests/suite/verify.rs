@@ -72,6 +72,15 @@ fn blind_launches_find_each_planted_change_and_nothing_else() {
     }
 }
 
+/// The PTX oracle cannot see this, since it is ptxas that goes wrong.
+#[test]
+fn the_upper_half_of_a_product_survives_ptxas() {
+    let sandbox = Sandbox::new();
+    sandbox.write("in.ll", include_str!("upper_half.ll"));
+    sandbox.recubin("port in.ll --to sm_86 -o port.cubin", 0);
+    assert!(sandbox.recubin("verify in.ll port.cubin", 0).stdout.starts_with("equal"));
+}
+
 #[test]
 fn what_cannot_be_compared_is_not_called_equal() {
     let sandbox = Sandbox::new();

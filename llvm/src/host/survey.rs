@@ -1,6 +1,6 @@
 //! Lists what a kernel has that the host lacks: parameters, a stack, accesses, calls and loops.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::{iter::successors, ops::Range};
 
 use super::abi::{Access, Site, Space};
@@ -99,7 +99,7 @@ impl Survey {
             // Not the size: an access that the optimiser has narrowed keeps the alignment that its instruction needs.
             let alignment = moved.map_or(1, |_| instruction.alignment().min(MAX_ALIGNMENT));
             let space = moved.map_or(Space::Any, |_| self.space(instruction.operand(operand), writes));
-            let holds_floats = writes && self.has_floats && moved.is_some_and(|moved| is_float(moved, 6));
+            let holds_floats = writes && self.has_floats && moved.is_some_and(is_float);
             (Role::Access(operand), Some(Access { space, size, alignment, writes, holds_floats }))
         };
         let callee = instruction.callee().unwrap_or_default();
@@ -183,27 +183,23 @@ pub fn parameters(editor: &Editor<'_>, kernel: Value) -> Vec<Range<u64>> {
     kernel.parameters().into_iter().enumerate().map(place).collect()
 }
 
-/// Whether a value may be a float: it is one or comes from another thread, give or take `depth` steps that move bits.
-fn is_float(value: Value, depth: u32) -> bool {
+/// Whether a value may be a float: its bits are only moved from one, or from what another thread has passed on.
+fn is_float(value: Value) -> bool {
     use Opcode::*;
-    let moves = [
-        LLVMBitCast,
-        LLVMSelect,
-        LLVMPHI,
-        LLVMInsertElement,
-        LLVMExtractElement,
-        LLVMTrunc,
-        LLVMZExt,
-        LLVMShl,
-        LLVMLShr,
-        LLVMOr,
-    ];
-    let is_move = depth > 0 && value.opcode().is_some_and(|opcode| moves.contains(&opcode));
-    let is_shared = value.is(LLVMLoad) && value.operand(0).ty().address_space() == Some(SHARED_SPACE);
-    value.ty().is_float()
-        || is_shared
-        || value.is(LLVMExtractValue)
-        || is_move && value.operands().into_iter().take(4).any(|operand| is_float(operand, depth - 1))
+    let moves =
+        [LLVMBitCast, LLVMSelect, LLVMPHI, LLVMInsertElement, LLVMExtractElement, LLVMShuffleVector, LLVMFreeze];
+    let packs = [LLVMTrunc, LLVMZExt, LLVMShl, LLVMLShr, LLVMOr, LLVMAnd];
+    let (mut seen, mut left) = (HashSet::from([value]), vec![value]);
+    while let Some(value) = left.pop() {
+        let is_shared = value.is(LLVMLoad) && value.operand(0).ty().address_space() == Some(SHARED_SPACE);
+        if value.ty().is_float() || is_shared || value.is(LLVMExtractValue) {
+            return true;
+        }
+        if value.opcode().is_some_and(|opcode| moves.contains(&opcode) || packs.contains(&opcode)) {
+            left.extend(value.operands().into_iter().filter(|&operand| seen.insert(operand)));
+        }
+    }
+    false
 }
 
 /// Whether an instruction can see another thread's write, so that a loop round it may be a wait.

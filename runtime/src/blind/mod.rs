@@ -259,7 +259,10 @@ impl Outcome {
                     let values = wide.map(|word| (word >> (32 * half)) as u32);
                     let readings = [values.map(|word| f32::from_bits(word).into()), wide.map(f64::from_bits)];
                     let any = |test: fn(f64, f64) -> bool| holds_floats && readings.iter().any(|&[a, b]| test(a, b));
-                    if values[0] == values[1] || any(|a, b| a.is_nan() && b.is_nan()) {
+                    let halves = [0, 16].map(|shift| values.map(|word| (word >> shift) as u16));
+                    let halves_agree =
+                        halves.iter().all(|&[a, b]| a == b || holds_floats && (a & 0x7fff).min(b & 0x7fff) > 0x7c00);
+                    if halves_agree || any(|a, b| a.is_nan() && b.is_nan()) {
                     } else if approximates && any(are_close) {
                         agreement = Agreement::Close;
                     } else {
