@@ -1,4 +1,4 @@
-//! The decoder, the assembler and the learner on our own kernels, with CUDA 13's tools as judges from sm_75 on.
+//! The decoder and the assembler on our own kernels, with CUDA 13's tools as judges from sm_75 on.
 
 use std::collections::HashMap;
 use std::io::Write;
