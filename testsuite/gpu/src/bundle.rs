@@ -79,7 +79,9 @@ impl Bundle {
             }
         }
         self.groups().into_par_iter().try_for_each(|(group, sm)| {
-            fs::copy(TOOLKIT.cubin(&group.ptx(sm), sm)?, self.path(group.name, sm, "group.cubin"))?;
+            // From sm_89 on, the groups have instructions that need a later PTX.
+            let toolkit = if sm < 89 { TOOLKIT } else { Toolkit::NEW };
+            fs::copy(toolkit.cubin(&group.ptx(sm), sm)?, self.path(group.name, sm, "group.cubin"))?;
             Ok(())
         })
     }

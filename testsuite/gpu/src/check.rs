@@ -39,7 +39,10 @@ impl Suite<'_> {
             self.device.name()
         );
         for file in self.bundle.files() {
-            self.file(&file)?;
+            // The CPU device has no clusters.
+            if file.name != "cluster" || self.device.arch().is_some() {
+                self.file(&file)?;
+            }
         }
         println!(
             "\n| instructions | from | forms | port differs | CPU device differs |\n| --- | --- | ---: | ---: | ---: |"
