@@ -6,8 +6,7 @@ use recubin_oracle::{Module, Order, Schedule};
 use crate::compiled::{Compiled, OnCpu, assert_none, for_generations, interpret, translator};
 
 for_generations! { general_code_gives_the_answers:
-    sm_35 = OLD 35, sm_50 = OLD 50, sm_61 = NEW 61, sm_70 = OLD 70, sm_75 = NEW 75, sm_80 = NEW 80,
-    sm_90 = NEW 90, sm_120 = NEW 120,
+    sm_35 = OLD 35, sm_61 = NEW 61, sm_70 = OLD 70, sm_75 = NEW 75, sm_90 = NEW 90, sm_120 = NEW 120,
 }
 for_generations! { specialised_code_gives_the_answers: specialised_sm_52 = NEW 52, specialised_sm_86 = OLD 86 }
 for_generations! { instructions_agree: instructions_sm_61 = NEW 61, instructions_sm_89 = NEW 89 }

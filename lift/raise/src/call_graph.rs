@@ -1,6 +1,7 @@
 //! Finds the functions that a kernel reaches, their blocks, and the stack that they need.
 
 use recubin_ir::{Block, Function, SecondaryMap};
+use recubin_sass::{Instruction, Opcode, OperandKind, Register};
 use rustc_hash::FxHashMap;
 
 use crate::flow::{self, Action};
@@ -10,6 +11,7 @@ use crate::{Reason, Refusal};
 
 /// How deeply calls may nest, recursion aside.
 const MAX_CALL_DEPTH: usize = 256;
+pub const STACK_POINTER: Register = Register::R(1);
 
 /// A function whose blocks are known but still empty.
 pub struct Outline {
@@ -33,6 +35,31 @@ pub fn outline(program: &Program<'_>, body: Function) -> Result<Vec<Outline>, Re
     Ok(search.outlines)
 }
 
+/// The instructions that a function's blocks run.
+fn instructions<'a>(
+    program: &'a Program<'_>,
+    actions: &'a SecondaryMap<Block, Action>,
+) -> impl Iterator<Item = &'a Instruction> {
+    let runs = actions.values().flat_map(|action| match action {
+        Action::Run { instructions, .. } => instructions.clone(),
+        _ => 0..0,
+    });
+    runs.filter_map(|index| program.get(index).ok())
+}
+
+/// The bytes by which `instruction` lowers the stack pointer.
+fn stack_claim(instruction: &Instruction) -> Option<u32> {
+    let adds = matches!(instruction.opcode, Opcode::IADD | Opcode::IADD3 | Opcode::IADD32I | Opcode::VIADD);
+    let mut kinds = instruction.operands.iter().map(|it| it.kind).filter(|it| !matches!(it, OperandKind::Predicate(_)));
+    let pointer = OperandKind::Register(STACK_POINTER);
+    match [kinds.next()?, kinds.next()?, kinds.next()?] {
+        [to, from, OperandKind::Integer(step)] if adds && [to, from] == [pointer; 2] && (step as i32) < 0 => {
+            Some((step as i32).unsigned_abs())
+        }
+        _ => None,
+    }
+}
+
 struct Search<'a> {
     program: &'a Program<'a>,
     labels: Vec<bool>,
@@ -44,9 +71,12 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn visit(&mut self, start: usize, mut function: Function, frame: u32) -> Result<u32, Refusal> {
+    fn visit(&mut self, start: usize, mut function: Function, stated_frame: u32) -> Result<u32, Refusal> {
         function[Function::ENTRY].start = self.program.address(start);
         let actions = flow::find_blocks(self.program, &self.labels, start, &mut function)?;
+        // From sm_90 on, the cubin states the kernel's frame for each subroutine in its section.
+        let claimed = instructions(self.program, &actions).filter_map(stack_claim).reduce(u32::saturating_add);
+        let frame = claimed.filter(|_| start != 0).unwrap_or(stated_frame);
         self.callers.push((start, false));
         let mut below = 0;
         for block in function.blocks() {

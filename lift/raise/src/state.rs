@@ -37,6 +37,7 @@ impl Var {
     pub const GROUP: Self = Self(Self::OUTER_GROUP.0 + 1);
     const UNIFORM_REGISTERS: u16 = Self::GROUP.0 + 1;
     const REGISTERS: u16 = Self::UNIFORM_REGISTERS + 80;
+    pub const STACK_POINTER: Self = Self(Self::REGISTERS + 1);
     /// The tokens of the pending reconvergence points. These and what follows belong to one function.
     const POINTS: u16 = Self::REGISTERS + 255;
     const BARRIERS: u16 = Self::POINTS + MAX_DEPTH as u16;

@@ -1,10 +1,10 @@
 //! Translates a kernel's body and its subroutines, block by block.
 
 use recubin_ir::{Block, Builder, Function, GroupOp, Kernel, Op, Terminator, Type, Value};
-use recubin_sass::{OperandKind, Register};
+use recubin_sass::{Instruction, OperandKind};
 use rustc_hash::FxHashMap;
 
-use crate::call_graph::{self, Outline};
+use crate::call_graph::{self, Outline, STACK_POINTER};
 use crate::flow::Action;
 use crate::program::Program;
 use crate::semantics::{Machine, Stack, Tables};
@@ -14,7 +14,6 @@ use crate::{Reason, Refusal, signature};
 
 /// The most local memory that a thread can have.
 const MAX_STACK: u32 = 512 << 10;
-const STACK_POINTER: Register = Register::R(1);
 
 /// How to call a subroutine.
 struct Interface {
@@ -56,7 +55,7 @@ pub fn kernel(program: &Program<'_>) -> Result<Kernel, Refusal> {
 
 /// The caller's lanes meet again after a call. Under recursion each function also has a stack pointer of its own.
 fn is_returned(var: Var, is_recursive: bool) -> bool {
-    var != Var::GROUP && !(is_recursive && Some(var) == Var::register(STACK_POINTER))
+    var != Var::GROUP && !(is_recursive && var == Var::STACK_POINTER)
 }
 
 struct Translator<'a> {
@@ -69,10 +68,7 @@ struct Translator<'a> {
 
 impl Translator<'_> {
     fn function(&mut self, index: u32, outline: Outline) -> Result<Function, Refusal> {
-        let has_own_frame = self.stack.is_recursive && outline.start != 0;
-        if has_own_frame {
-            self.check_frame(&outline)?;
-        }
+        let has_own_frame = self.stack.is_recursive && outline.start != 0 && outline.frame > 0;
         let Outline { start, mut function, actions, frame, is_reentered, .. } = outline;
         // What a subroutine returns is known only when all its other blocks are done.
         let mut order = function.block_order();
@@ -91,7 +87,13 @@ impl Translator<'_> {
                     m.depth = depth;
                     let mut condition = None;
                     for index in instructions {
-                        condition = m.execute(index, self.program.get(index)?).map_err(|reason| refuse(&m, reason))?;
+                        let instruction = self.program.get(index)?;
+                        condition = if has_own_frame {
+                            execute_in_frame(&mut m, index, instruction, frame)
+                        } else {
+                            m.execute(index, instruction)
+                        }
+                        .map_err(|reason| refuse(&m, reason))?;
                     }
                     branch(&mut m, block, condition);
                 }
@@ -110,7 +112,7 @@ impl Translator<'_> {
                     m.set(Var::GROUP, group);
                 }
                 Action::Nothing if block == Function::ENTRY && has_own_frame => {
-                    m.own_frame(STACK_POINTER, frame).map_err(|reason| refuse(&m, reason))?;
+                    m.own_frame(frame).map_err(|reason| refuse(&m, reason))?;
                 }
                 Action::Nothing if matches!(m[block].terminator, Terminator::Return(_)) => {
                     let written = m.state.written().filter(|&var| is_returned(var, self.stack.is_recursive));
@@ -137,27 +139,29 @@ impl Translator<'_> {
         self.interfaces.insert(start, Interface { index, inputs, outputs });
         Ok(function)
     }
+}
 
-    /// A frame of its own has no neighbour in which to find arguments.
-    fn check_frame(&self, outline: &Outline) -> Result<(), Refusal> {
-        let runs = outline.actions.values().flat_map(|action| match action {
-            Action::Run { instructions, .. } => instructions.clone(),
-            _ => 0..0,
-        });
-        for instruction in runs.filter_map(|index| self.program.get(index).ok()) {
-            let kinds = || instruction.operands.iter().map(|operand| operand.kind);
-            let takes_address = kinds().position(|kind| kind == OperandKind::Register(STACK_POINTER)) > Some(0);
-            let is_outside = |kind| match kind {
-                OperandKind::Memory(at) => at.base == STACK_POINTER && i64::from(at.offset) >= outline.frame.into(),
-                OperandKind::Integer(offset) => takes_address && offset >= outline.frame.max(1).into(),
-                _ => false,
-            };
-            if kinds().any(is_outside) {
-                return Err(self.program.refuse_at(instruction.address, Reason::Recursion));
+/// Runs `instruction` in a function whose frame of `size` bytes need not lie next to its caller's.
+fn execute_in_frame<'a>(
+    m: &mut Machine<'a>,
+    index: usize,
+    instruction: &'a Instruction,
+    size: u32,
+) -> Result<Option<Value>, Reason> {
+    let kinds = || instruction.operands.iter().map(|operand| operand.kind);
+    let takes_address = kinds().position(|kind| kind == OperandKind::Register(STACK_POINTER)) > Some(0);
+    let is_beyond = |offset: i32| i64::from(offset) >= size.into();
+    for kind in kinds() {
+        match kind {
+            OperandKind::Memory(at) if at.base == STACK_POINTER && is_beyond(at.offset) => {
+                return m.beside_caller(size, |m| m.execute(index, instruction));
             }
+            // That could be the start of an argument, or the end of an array.
+            OperandKind::Integer(offset) if takes_address && is_beyond(offset as i32) => return Err(Reason::Recursion),
+            _ => {}
         }
-        Ok(())
     }
+    m.execute(index, instruction)
 }
 
 /// Makes `key` decide where `block` goes, and parts the group by it.

@@ -65,6 +65,22 @@ KERNEL stack_arguments(const u32* in, u32* out) {
   out[thread()] = weigh(many, x % 70);
 }
 
+OUTLINED Many rotated(Many many, u32 times) {
+  if (times == 0) return many;
+  Many next;
+  for (u32 i = 0; i < 70; i++) next.words[i] = many.words[(i + 1) % 70];
+  Many result = rotated(next, times - 1);
+  result.words[69] += many.words[68];
+  return result;
+}
+
+KERNEL recursion_on_the_stack(const u32* in, u32* out) {
+  u32 x = in[thread()];
+  Many many;
+  for (u32 i = 0; i < 70; i++) many.words[i] = x ^ i;
+  out[thread()] = rotated(many, x % 3).words[69];
+}
+
 KERNEL heap(const u32* in, u32* out) {
   volatile u32* cells = static_cast<u32*>(malloc(16));
   cells[3] = in[thread()] + 7;

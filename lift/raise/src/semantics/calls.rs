@@ -34,16 +34,26 @@ impl Machine<'_> {
         Ok(self.offset_imm(stack, -i64::from(bottom)))
     }
 
-    /// Gives the function a frame of `size` bytes, and points `register` at its top.
-    pub fn own_frame(&mut self, register: Register, size: u32) -> Result {
+    /// Gives the function a frame of `size` bytes, and points the stack pointer at its top.
+    pub fn own_frame(&mut self, size: u32) -> Result {
         self.frame_size = size.next_multiple_of(Stack::ALIGNMENT);
         let ends = [self.make(Op::Address(Symbol::Frame), Type::Ptr(Space::Local), &[]), self.local_start()?];
         let [frame, start] = ends.map(|pointer| self.bitcast(pointer, Type::I64));
         let distance = self.sub(frame, start);
         let (bottom, size) = (self.low(distance), size.next_multiple_of(8));
         let top = self.add_imm(bottom, size.into());
-        Var::register(register).into_iter().for_each(|var| self.set(var, top));
+        self.set(Var::STACK_POINTER, top);
         Ok(())
+    }
+
+    /// Runs `work` with the stack pointer where it would be if the own frame of `size` bytes lay next to the caller's.
+    pub fn beside_caller<T>(&mut self, size: u32, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (own, callers) = (self.get(Var::STACK_POINTER), self.incoming(Var::STACK_POINTER));
+        let beside = self.add_imm(callers, size.wrapping_neg().into());
+        self.set(Var::STACK_POINTER, beside);
+        let done = work(self)?;
+        self.set(Var::STACK_POINTER, own);
+        Ok(done)
     }
 
     /// Arguments go in the registers from R4 on, a pair starting at an even one, and so does the result.

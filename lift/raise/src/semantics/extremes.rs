@@ -1,4 +1,4 @@
-//! The integer minima, maxima and sums of sm_90 on, which work on words, on pairs of halves or on 64 bits.
+//! The integer minima, maxima and sums of sm_90 on, which work on words, on their halves or bytes, or on 64 bits.
 
 use recubin_ir::{Op, Sign, Type, Value};
 use recubin_sass::{Modifier, Opcode};
@@ -17,6 +17,8 @@ fn lane_type(m: &mut Machine<'_>) -> (Sign, Type) {
         (Modifier::U16X2, (Sign::Unsigned, Type::I16)),
         (Modifier::S16X2, (Sign::Signed, Type::I16)),
         (Modifier::_16X2, (Sign::Unsigned, Type::I16)),
+        (Modifier::U8X4, (Sign::Unsigned, Type::I8)),
+        (Modifier::S8X4, (Sign::Signed, Type::I8)),
     ]);
     chosen.unwrap_or((Sign::Signed, Type::I32))
 }
@@ -28,18 +30,21 @@ fn by_lane(
     terms: &[Term],
     operate: impl Fn(&mut Machine<'_>, &[Term]) -> Value,
 ) -> Value {
-    if ty != Type::I16 {
+    if ty.bits() >= 32 {
         return operate(m, terms);
     }
-    let lanes = [0, 16].map(|offset| {
+    let zero = m.i32(0);
+    (0..32).step_by(ty.bits() as usize).fold(zero, |word, offset| {
         let lane = |&term: &Term| {
             let shifted = m.shr_imm(Sign::Unsigned, term.value, offset);
             Term { value: m.unsigned(shifted, ty), ..term }
         };
         let terms: Vec<Term> = terms.iter().map(lane).collect();
-        operate(m, &terms)
-    });
-    super::half::join_lanes(m, lanes)
+        let lane = operate(m, &terms);
+        let lane = m.unsigned(lane, Type::I32);
+        let placed = m.shl_imm(lane, offset);
+        m.or(word, placed)
+    })
 }
 
 /// Takes two predicate destinations if they are there. They say which operand won, which compilers do not ask.

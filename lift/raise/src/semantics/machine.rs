@@ -198,6 +198,11 @@ impl<'a> Machine<'a> {
         })
     }
 
+    /// What `var` held when the subroutine was called.
+    pub fn incoming(&mut self, var: Var) -> Value {
+        self.state.input(&mut self.builder, Input::Var(var))
+    }
+
     /// Makes `input` the subroutine's next argument.
     pub fn declare(&mut self, input: Input) {
         self.state.input(&mut self.builder, input);

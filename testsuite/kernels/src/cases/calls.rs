@@ -11,6 +11,9 @@ pub fn cases() -> Vec<Case> {
         warps("stack_arguments", |&Warp { x, .. }| {
             [wrapping_sum((0..70_u32).map(|i| i.wrapping_mul(x ^ i)).chain([x ^ (x % 70)]))]
         }),
+        warps("recursion_on_the_stack", |&Warp { x, .. }| {
+            [wrapping_sum((68..68 + x % 3).chain([(69 + x % 3) % 70]).map(|i| x ^ i))]
+        }),
         warps("heap", |warp| [warp.x.wrapping_add(7)]),
     ]
 }

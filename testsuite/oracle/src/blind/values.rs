@@ -86,7 +86,7 @@ impl Values {
         let around_zero = Self::Range { low: -12i64 as u64, count: 25 };
         let power = 1 << rng.below(if wild { u64::from(site.size) * 8 } else { 15 });
         let sized = Self::Range { low: power, count: power };
-        let below = Self::Range { low: 0, count: power * 2 - 1 };
+        let below = Self::Range { low: 0, count: power - 1 + power };
         let (bits, magnitudes) = (Self::Bits, Self::Magnitudes);
         let controls = site.has(roles::COMPARED | roles::INDEX | roles::DIVISOR | roles::SHIFT);
         let choices: &[Self] = match (site.is_parameter, controls) {
