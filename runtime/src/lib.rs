@@ -41,7 +41,7 @@ pub trait Device {
 
 /// A module that a [`Device`] has loaded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct ModuleId(usize);
+pub struct ModuleId(pub usize);
 
 /// The shape of a launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
+use std::{fs::File, io, os::fd::AsRawFd};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use recubin_llvm::host::abi::Access;
@@ -64,6 +65,16 @@ impl Buffers {
             .remove(&address)
             .map(drop)
             .ok_or_else(|| Error::Usage(format!("no buffer starts at {address:#x}")))
+    }
+
+    /// Puts the start of `file` in the place of a buffer's memory.
+    pub fn share(&mut self, address: u64, file: &File) -> io::Result<()> {
+        let (map, size) = self.by_address.get(&address).ok_or(io::ErrorKind::NotFound)?;
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        file.set_len(*size)?;
+        // SAFETY: it replaces a part of our own mapping, which nothing borrows.
+        let mapped = unsafe { libc::mmap(map.as_mut_ptr().cast(), *size as usize, access, flags, file.as_raw_fd(), 0) };
+        if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
     /// The last buffer that starts at or before `address`.

@@ -62,6 +62,20 @@ impl Cpu {
     pub fn new(options: CpuOptions) -> Self {
         Self { options, ..Self::default() }
     }
+
+    /// Loads more code for a module: the variables that `home` has by the same names are shared with it.
+    pub fn load_beside(&mut self, image: &[u8], home: ModuleId) -> Result<ModuleId> {
+        let home = self.modules.get(home.0).ok_or_else(|| Error::Usage("there is no such module".into()))?;
+        let module = Module::load_beside(image, &mut self.buffers, |_| None, Some(home))?;
+        self.modules.push(module);
+        Ok(ModuleId(self.modules.len() - 1))
+    }
+
+    /// Keeps a buffer or a global variable in an empty file from now on, so that another process can map it. It then
+    /// holds zeros.
+    pub fn share(&mut self, address: u64, file: &std::fs::File) -> Result<()> {
+        self.buffers.share(address, file).map_err(|error| Error::Usage(format!("cannot share memory: {error}")))
+    }
 }
 
 impl Device for Cpu {

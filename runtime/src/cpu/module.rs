@@ -40,10 +40,25 @@ pub struct Finished {
 impl Module {
     /// `place` may choose the address of a variable, or for `None` that of the constant bank.
     pub fn load(ir: &[u8], buffers: &mut Buffers, place: impl Fn(Option<&str>) -> Option<u64>) -> Result<Self> {
-        let host = HostModule::new(ir)?;
+        Self::load_beside(ir, buffers, place, None)
+    }
+
+    /// The same, but the variables that `home` has too are that module's.
+    pub fn load_beside(
+        ir: &[u8],
+        buffers: &mut Buffers,
+        place: impl Fn(Option<&str>) -> Option<u64>,
+        home: Option<&Self>,
+    ) -> Result<Self> {
+        let mut host = HostModule::new(ir)?;
+        let known: HashMap<_, _> = home.into_iter().flat_map(Self::variables).map(|(it, at)| (&it.name, at)).collect();
         let (mut bank_size, mut addresses) = (0_u64, Vec::new());
-        for variable in &host.statics {
-            addresses.push(if variable.is_constant_bank {
+        for variable in &mut host.statics {
+            addresses.push(if let Some(&address) = known.get(&variable.name) {
+                // It has its place and its value already.
+                (variable.is_constant_bank, variable.bytes, variable.addresses) = Default::default();
+                address
+            } else if variable.is_constant_bank {
                 bank_size = bank_size.next_multiple_of(variable.alignment) + variable.size;
                 bank_size - variable.size
             } else {
