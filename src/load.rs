@@ -1,6 +1,6 @@
 //! Picks the machine code to translate from a file that has it for several generations.
 
-use recubin_binary::{Arch, Container, Cubin, Image, Suffix};
+use recubin_binary::{Arch, Container, Cubin, Image, ImageKind, Suffix};
 
 use crate::{Error, Result};
 
@@ -8,7 +8,7 @@ use crate::{Error, Result};
 pub fn load(file: &[u8], target: Option<Arch>) -> Result<Vec<Cubin>> {
     let container = Container::parse(file)?;
     let images = container.modules.iter().filter_map(|module| best_image(module.cubins().copied(), target));
-    let cubins = images.map(|image| Cubin::parse(&image.data()?)).collect::<Result<Vec<_>, _>>()?;
+    let cubins = images.map(|image| image.cubin()).collect::<Result<Vec<_>, _>>()?;
     if cubins.is_empty() { Err(Error::NoMachineCode) } else { Ok(cubins) }
 }
 
@@ -26,9 +26,18 @@ pub fn runs_on(code: Arch, gpu: Arch) -> bool {
     code.sm == gpu.sm || code.suffix != Suffix::Specific && code.sm / 10 == gpu.sm / 10 && code.sm < gpu.sm
 }
 
+/// Whether the driver can load an image on a GPU: machine code that [`runs_on`] it, or PTX that is no newer.
+pub fn serves(image: &Image<'_>, gpu: Arch) -> bool {
+    match (image.kind, image.arch.suffix) {
+        (ImageKind::Ptx, Suffix::None) => image.arch.sm <= gpu.sm,
+        (ImageKind::Cubin | ImageKind::Ptx, _) => runs_on(image.arch, gpu),
+        (ImageKind::Other(_), _) => false,
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use recubin_binary::{Compression, ImageKind};
+    use recubin_binary::Compression;
 
     use super::*;
 
@@ -36,8 +45,14 @@ mod tests {
     fn the_nearest_liftable_generation_is_picked() {
         let pick = |present: &[u32], target: Option<u32>| {
             let (kind, compression) = (ImageKind::Cubin, Compression::None);
-            let images =
-                present.iter().map(|&sm| Image { kind, arch: Arch::new(sm), compression, stored: &[], size: 0 });
+            let images = present.iter().map(|&sm| Image {
+                kind,
+                arch: Arch::new(sm),
+                compression,
+                header: &[],
+                stored: &[],
+                size: 0,
+            });
             best_image(images, target.map(Arch::new)).map(|image| image.arch.sm)
         };
         assert_eq!(pick(&[20, 50, 70, 86], Some(80)), Some(70));

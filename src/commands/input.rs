@@ -107,12 +107,10 @@ impl Input {
         }
         let filter = KernelFilter::new(&self.kernels);
         let parse = |&(module, image): &(usize, Image<'_>)| {
-            let mut cubin = image.data().and_then(|data| Cubin::parse(&data)).with_context(|| match images.len() {
+            let mut cubin = image.cubin().with_context(|| match images.len() {
                 1 => self.name(),
                 _ => format!("{}: module {module}, {}", self.name(), image.arch),
             })?;
-            // The `f` suffix is only recorded in the fatbin.
-            cubin.arch.suffix = cubin.arch.suffix.max(image.arch.suffix);
             cubin.kernels.retain(|kernel| filter.matches(&kernel.name));
             Ok(Selected { module, cubin })
         };

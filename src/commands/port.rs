@@ -8,7 +8,7 @@ use recubin::binary::{Arch, ContainerKind, fatbin};
 use recubin::{Assembled, KernelStatus, Ptxas, Target, Translation, Translator};
 
 use super::output::{Destination, check_binary, format_by_extension, names_directory};
-use super::work::{Module, PassOptions, Work};
+use super::work::{CacheOptions, Module, PassOptions, Work};
 use super::{Outcome, input::Input, report::ReportOptions};
 
 /// Port machine code, or LLVM IR, to other GPUs
@@ -31,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     passes: PassOptions,
     #[command(flatten)]
+    cache: CacheOptions,
+    #[command(flatten)]
     report: ReportOptions,
 }
 
@@ -44,10 +46,10 @@ enum Format {
     Fatbin,
 }
 
-pub fn run(Args { input, to, output, emit, ptxas, passes, report }: &Args) -> Result<Outcome> {
+pub fn run(Args { input, to, output, emit, ptxas, passes, cache, report }: &Args) -> Result<Outcome> {
     let archs = std::collections::BTreeSet::from_iter(to);
     let targets = archs.into_iter().map(|&arch| Target::new(arch)).collect::<Result<Vec<_>, _>>()?;
-    let translator = passes.translator()?;
+    let translator = Translator { cache: cache.open(), ..passes.translator()? };
     let work = Work::read(input, &translator, Some(targets[0].arch()))?;
     let format = emit.or_else(|| format_by_extension(output)).map_or_else(|| Format::like(work.kind), Ok)?;
     ensure!(targets.len() == 1 || format == Format::Fatbin, "only a fatbin holds code for several GPUs");

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rayon::prelude::*;
 use recubin::binary::{Arch, ContainerKind, Cubin, Image};
 use recubin::names::KernelFilter;
-use recubin::{Backend, KernelStatus, Passes, Recovery, Source, Translation, Translator};
+use recubin::{Backend, Cache, KernelStatus, Passes, Recovery, Source, Translation, Translator};
 
 use super::input::Input;
 
@@ -40,9 +40,39 @@ impl PassOptions {
             recovery: self.skip_recovery.unwrap_or_default(),
             passes: Passes { level: self.level, pipeline: self.passes.clone(), plugins: self.plugins.clone() },
             backend: Backend::with_workers(std::env::current_exe().context("cannot find this program")?, ["worker"]),
+            cache: None,
             progress: None,
         })
     }
+}
+
+/// Where results are kept.
+#[derive(clap::Args)]
+pub struct CacheOptions {
+    /// Keep results here, so that a repeated or interrupted port resumes [default: $RECUBIN_CACHE or ~/.cache/recubin]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+    /// The most that the cache may hold, such as 500M; the results that were used longest ago make room
+    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_size)]
+    cache_size: u64,
+    /// Neither read nor write the cache
+    #[arg(long, conflicts_with = "cache")]
+    no_cache: bool,
+}
+
+impl CacheOptions {
+    pub fn open(&self) -> Option<Cache> {
+        let directory = self.cache.clone().or_else(|| recubin_toolchain::cache_dir().ok());
+        directory.filter(|_| !self.no_cache).map(|directory| Cache::new(directory, self.cache_size))
+    }
+}
+
+fn parse_size(text: &str) -> Result<u64> {
+    let text = text.trim().to_ascii_uppercase();
+    let text = text.trim_end_matches('B').trim_end_matches('I');
+    let unit = "KMGT".chars().zip(1..).find_map(|(unit, power)| Some((text.strip_suffix(unit)?, 1 << (10 * power))));
+    let (number, unit) = unit.unwrap_or((text, 1));
+    number.trim().parse::<u64>().ok().and_then(|number| number.checked_mul(unit)).context("write it like 500M or 4G")
 }
 
 /// A progress bar that shows on a terminal, once the work has taken a while.
@@ -99,10 +129,6 @@ impl Module {
             Code::Cubin(cubin) => cubin.kernels.iter().map(|kernel| kernel.name.as_str()).collect(),
             Code::Llvm { kernels, .. } => kernels.iter().map(String::as_str).collect(),
         }
-    }
-
-    fn code_size(&self) -> usize {
-        self.cubin().map_or(0, |cubin| cubin.kernels.iter().map(|kernel| kernel.code.bytes.len()).sum())
     }
 }
 
@@ -164,13 +190,13 @@ impl Work {
         translate: impl Fn(&Translator<'_>, &Module) -> recubin::Result<Translation<T>> + Sync,
     ) -> Result<(Vec<T>, Vec<Vec<KernelStatus>>)> {
         let progress =
-            Progress::new(steps * self.modules.iter().map(|module| module.kernel_names().len()).sum::<usize>())?;
-        let advance = |kernels| progress.advance(kernels);
+            Progress::new(steps * self.modules.iter().map(|module| module.source().weight()).sum::<usize>())?;
+        let advance = |weight| progress.advance(weight);
         let translator = Translator { progress: Some(&advance), ..translator };
 
         // ptxas takes a module on one core, so the largest must not come last.
         let mut order: Vec<_> = self.modules.iter().collect();
-        order.sort_by_key(|module| std::cmp::Reverse(module.code_size()));
+        order.sort_by_key(|module| std::cmp::Reverse(module.source().weight()));
         let translate = |module: &Module| (module.number, translate(&translator, module));
         let mut done: Vec<_> = order.into_iter().par_bridge().map(translate).collect();
         done.sort_by_key(|&(number, _)| number);

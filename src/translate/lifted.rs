@@ -69,7 +69,7 @@ fn contain<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
 pub fn print(translator: &Translator<'_>, cubin: &Cubin) -> Translation<String> {
     let units = lift(&lifter(translator, cubin), &cubin.kernels);
     let output = units.par_iter().map(|unit| unit.kernel.to_string()).collect();
-    translator.advance(units.len());
+    translator.advance(super::weight(&cubin.kernels));
     Translation { output, kernels: units.into_iter().map(|unit| unit.into_status(None)).collect() }
 }
 
@@ -86,7 +86,7 @@ pub fn translate(translator: &Translator<'_>, cubin: &Cubin, goal: Goal<'_>) -> 
         let mut units = lift(&lifter, batch);
         let parts = compiler.bisect(&mut units, index == 0)?;
         if goal.judge.is_none() {
-            translator.advance(units.len());
+            translator.advance(super::weight(batch));
         }
         let target = (goal.product == Product::Ptx).then_some(goal.target);
         Ok((parts, units.into_iter().map(|unit| unit.into_status(target)).collect::<Vec<_>>()))

@@ -1,15 +1,19 @@
 //! Takes one module from machine code or LLVM IR to LLVM IR, PTX or a cubin, and says what became of each kernel.
 
+mod cached;
+mod fatbin;
 mod lifted;
 mod supplied;
 
 use std::fmt;
 
-use recubin_binary::{Arch, Cubin};
+use recubin_binary::{Arch, Cubin, Kernel};
 use recubin_llvm::{Backend, Passes, Product, Ptxas, Session, Target};
 use recubin_raise::Recovery;
+use serde::{Deserialize, Serialize};
 
-use crate::Result;
+pub use self::fatbin::{Addition, fatbin_with};
+use crate::{Cache, Result};
 
 /// How to translate. Work is spread over rayon's pool, and the result does not depend on its size.
 #[derive(Default)]
@@ -20,7 +24,9 @@ pub struct Translator<'a> {
     pub passes: Passes,
     /// Where LLVM runs. By default that is this process, which an abort inside LLVM then ends.
     pub backend: Backend,
-    /// Called with a number of kernels each time that they get through LLVM, and again through ptxas.
+    /// Where results are kept, so that what has been translated once is not translated again.
+    pub cache: Option<Cache>,
+    /// Called with shares of a module's [`Source::weight`] as they get through LLVM, and again through ptxas.
     pub progress: Option<&'a (dyn Fn(usize) + Sync)>,
 }
 
@@ -31,6 +37,20 @@ pub enum Source<'a> {
     Cubin(&'a Cubin),
     /// LLVM bitcode or text, and the kernels to leave out of it.
     Llvm { ir: &'a [u8], without: &'a [String] },
+}
+
+impl Source<'_> {
+    /// A measure of the work in translating it, for estimates of the time left.
+    pub fn weight(self) -> usize {
+        match self {
+            Self::Cubin(cubin) => weight(&cubin.kernels),
+            Self::Llvm { ir, .. } => ir.len(),
+        }
+    }
+}
+
+fn weight(kernels: &[Kernel]) -> usize {
+    kernels.iter().map(|kernel| kernel.code.bytes.len()).sum()
 }
 
 impl<'a> From<&'a Cubin> for Source<'a> {
@@ -55,7 +75,7 @@ pub struct Translation<T> {
 }
 
 /// What became of a kernel.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KernelStatus {
     /// Its mangled name.
     pub name: String,
@@ -66,7 +86,7 @@ pub struct KernelStatus {
 }
 
 /// Why a kernel was not translated.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Refusal {
     /// What is in the way. It names no address, so equal causes read the same.
     pub cause: String,
@@ -129,13 +149,20 @@ impl Translator<'_> {
         let source = source.into();
         let attempt = |judge| {
             let ported = self.ptx(source, target, judge)?;
-            ported.try_map(|ptx| Ok(Assembled { cubin: ptxas.assemble(&ptx, target)?, ptx }))
+            ported.try_map(|ptx| Ok(Assembled { cubin: cached::assemble(self, &ptx, target, ptxas)?, ptx }))
         };
-        let assembled = match attempt(None) {
+        let mut assembled = match attempt(None) {
             Err(crate::Error::Backend(recubin_llvm::Error::Rejected(_))) => attempt(Some(ptxas)),
             other => other,
-        };
-        assembled.inspect(|assembled| self.advance(assembled.kernels.len()))
+        }?;
+        // The host code that goes by it was compiled for the source's. No cubin has one beyond its own generation.
+        if let Source::Cubin(&Cubin { virtual_sm: Some(sm), .. }) = source
+            && u32::from(sm) <= target.arch().sm
+        {
+            recubin_binary::set_virtual_sm(&mut assembled.output.cubin, sm)?;
+        }
+        self.advance(source.weight());
+        Ok(assembled)
     }
 
     /// The names of the kernels in LLVM bitcode or text.
@@ -152,13 +179,13 @@ impl Translator<'_> {
 
     fn parts(&self, source: Source<'_>, goal: Goal<'_>) -> Result<Translation<Vec<Vec<u8>>>> {
         match source {
-            Source::Cubin(cubin) => lifted::translate(self, cubin, goal),
+            Source::Cubin(cubin) => cached::translate(self, cubin, goal),
             Source::Llvm { ir, without } => supplied::translate(self, ir, without, goal),
         }
     }
 
-    fn advance(&self, kernels: usize) {
-        self.progress.inspect(|progress| progress(kernels));
+    fn advance(&self, weight: usize) {
+        self.progress.inspect(|progress| progress(weight));
     }
 }
 

@@ -41,7 +41,7 @@ pub fn translate(
         other => other,
     };
     if goal.judge.is_none() {
-        translator.advance(kernels.len());
+        translator.advance(ir.len());
     }
     Ok(Translation { output: vec![output?], kernels })
 }

@@ -131,7 +131,7 @@ fn output_does_not_depend_on_the_threads() {
     let group = recubin_kernels::instructions::groups().into_iter().find(|group| group.name == "double").unwrap();
     let large = std::fs::read(Toolkit::NEW.cubin(&group.ptx(86), 86).unwrap()).unwrap();
     sandbox.write("in.fatbin", fatbin_of(&[EXAMPLE, &large]));
-    for (command, file) in [("port --to sm_90", "out.fatbin"), ("lift", "out.bc")] {
+    for (command, file) in [("port --to sm_90 --no-cache", "out.fatbin"), ("lift", "out.bc")] {
         let outputs = [1, 5].map(|threads| {
             sandbox.recubin(&format!("{command} in.fatbin -j {threads} -o {file} --report report.json"), 0);
             (sandbox.read(file), sandbox.read("report.json"))

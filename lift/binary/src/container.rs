@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, io::Read};
 use goblin::elf::header::{ET_EXEC, ET_REL};
 
 use crate::elf::{self, EM_CUDA, Elf};
-use crate::{Arch, Error, Result, cubin, fatbin};
+use crate::{Arch, Cubin, Error, Result, cubin, fatbin};
 
 /// The most bytes that a compressed image may expand to: 1 GiB.
 pub const MAX_IMAGE_SIZE: u64 = 1 << 30;
@@ -54,6 +54,8 @@ pub struct Image<'a> {
     pub arch: Arch,
     /// How `stored` is compressed.
     pub compression: Compression,
+    /// Its header in the fatbin, which a cubin on its own lacks.
+    pub header: &'a [u8],
     /// The bytes in the file.
     pub stored: &'a [u8],
     /// The size of [`Image::data`].
@@ -93,7 +95,8 @@ impl<'a> Container<'a> {
         let header = elf::header(file)?;
         if header.e_machine == EM_CUDA {
             let (arch, size) = (cubin::arch_of(&header)?, file.len() as u64);
-            let image = Image { kind: ImageKind::Cubin, arch, compression: Compression::None, stored: file, size };
+            let image =
+                Image { kind: ImageKind::Cubin, arch, compression: Compression::None, header: &[], stored: file, size };
             let module = Module { offset: 0, relocatable: header.e_type == ET_REL, images: vec![image] };
             return Ok(Self { kind: ContainerKind::Cubin, modules: vec![module] });
         }
@@ -128,6 +131,14 @@ impl<'a> Module<'a> {
 }
 
 impl<'a> Image<'a> {
+    /// Reads an image of machine code.
+    pub fn cubin(&self) -> Result<Cubin> {
+        let mut cubin = Cubin::parse(&self.data()?)?;
+        // The `f` suffix is only recorded in the fatbin.
+        cubin.arch.suffix = cubin.arch.suffix.max(self.arch.suffix);
+        Ok(cubin)
+    }
+
     /// The image's contents, decompressed if need be.
     pub fn data(&self) -> Result<Cow<'a, [u8]>> {
         let damaged = |cause: &dyn fmt::Display| {

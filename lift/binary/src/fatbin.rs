@@ -74,7 +74,7 @@ fn images(entries: Bytes<'_>) -> Result<Vec<Image<'_>>> {
             other => ImageKind::Other(other),
         };
         let arch = Arch { sm: header.u32(field::SM)?, suffix: flagged(&SUFFIX_FLAGS, flags).unwrap_or(Suffix::None) };
-        images.push(Image { kind, arch, compression, stored: stored.data, size });
+        images.push(Image { kind, arch, compression, header: header.data, stored: stored.data, size });
         at += header.len() + payload.len();
     }
     Ok(images)
@@ -95,10 +95,28 @@ pub struct Builder {
 }
 
 impl Builder {
+    /// Adds an image of another file as it is.
+    pub fn copy(&mut self, image: &Image<'_>) -> &mut Self {
+        if image.header.is_empty() {
+            self.cubin(image.arch, image.stored)
+        } else {
+            self.push(image.header, image.stored)
+        }
+    }
+
     /// Adds a cubin, uncompressed, which every driver reads.
     pub fn cubin(&mut self, arch: Arch, cubin: &[u8]) -> &mut Self {
+        self.machine_code(arch, cubin, Compression::None)
+    }
+
+    /// Adds a cubin, compressed with LZ4 as `nvcc -Xfatbin -compress-all` does it.
+    pub fn compressed_cubin(&mut self, arch: Arch, cubin: &[u8]) -> &mut Self {
+        self.machine_code(arch, cubin, Compression::Lz4)
+    }
+
+    fn machine_code(&mut self, arch: Arch, cubin: &[u8], compression: Compression) -> &mut Self {
         let abi = cubin.get(goblin::elf::header::EI_ABIVERSION).copied().unwrap_or_default();
-        self.entry(KIND_CUBIN, arch, [abi.into(), 1], if abi >= 8 { ABI_8_FLAG } else { 0 }, cubin, None)
+        self.entry(KIND_CUBIN, arch, [abi.into(), 1], if abi >= 8 { ABI_8_FLAG } else { 0 }, cubin, compression)
     }
 
     /// Adds PTX, compressed with LZ4 as nvcc does it.
@@ -108,8 +126,7 @@ impl Builder {
             Some([minor.parse().ok()?, major.parse().ok()?])
         });
         let text = [ptx.as_bytes(), &[0]].concat();
-        let (flags, packed) = (flag_of(&COMPRESSION_FLAGS, Compression::Lz4), lz4_flex::block::compress(&text));
-        self.entry(KIND_PTX, arch, version.unwrap_or_default(), flags, &packed, Some(text.len()))
+        self.entry(KIND_PTX, arch, version.unwrap_or_default(), 0, &text, Compression::Lz4)
     }
 
     fn entry(
@@ -118,10 +135,11 @@ impl Builder {
         arch: Arch,
         [minor, major]: [u16; 2],
         flags: u64,
-        payload: &[u8],
-        decompressed_size: Option<usize>,
+        contents: &[u8],
+        compression: Compression,
     ) -> &mut Self {
-        let padded = payload.len().next_multiple_of(8);
+        let packed = (compression == Compression::Lz4).then(|| lz4_flex::block::compress(contents));
+        let flags = flags | flag_of(&COMPRESSION_FLAGS, compression);
         // PTX comes with the place and size of its options for ptxas, which we leave empty.
         let (options, header_size) = if kind == KIND_PTX { (field::END, field::END + 8) } else { (0, field::END) };
         let mut header = vec![0; header_size as usize];
@@ -130,17 +148,22 @@ impl Builder {
         set(field::FORMAT, &[1, 1]);
         set(field::HEADER_SIZE, &(header_size as u32).to_le_bytes());
         set(field::OPTIONS_OFFSET, &(options as u32).to_le_bytes());
-        set(field::PAYLOAD_SIZE, &(padded as u64).to_le_bytes());
         set(field::CODE_VERSION, &(u32::from(major) << 16 | u32::from(minor)).to_le_bytes());
         set(field::SM, &arch.sm.to_le_bytes());
         set(field::FLAGS, &(USUAL_FLAGS | flags | flag_of(&SUFFIX_FLAGS, arch.suffix)).to_le_bytes());
-        if let Some(size) = decompressed_size {
-            set(field::COMPRESSED_SIZE, &(payload.len() as u32).to_le_bytes());
-            set(field::DECOMPRESSED_SIZE, &(size as u64).to_le_bytes());
+        if let Some(packed) = &packed {
+            set(field::COMPRESSED_SIZE, &(packed.len() as u32).to_le_bytes());
+            set(field::DECOMPRESSED_SIZE, &(contents.len() as u64).to_le_bytes());
         }
+        self.push(&header, packed.as_deref().unwrap_or(contents))
+    }
+
+    fn push(&mut self, header: &[u8], payload: &[u8]) -> &mut Self {
+        let (start, padded) = (self.entries.len(), payload.len().next_multiple_of(8));
         self.entries.extend(header);
+        self.entries[start + field::PAYLOAD_SIZE as usize..][..8].copy_from_slice(&(padded as u64).to_le_bytes());
         self.entries.extend(payload);
-        self.entries.resize(self.entries.len() + padded - payload.len(), 0);
+        self.entries.resize(start + header.len() + padded, 0);
         self
     }
 

@@ -100,13 +100,15 @@ impl Bench {
         fs::write(self.directory.path().join("in.cubin"), bytes)?;
 
         let nvdisasm = self.row(&install("nvdisasm-12.9")?, "in.cubin", None)?;
-        for arguments in
-            ["disasm in.cubin", "lift in.cubin -O0 -o out.bc --keep-going", "lift in.cubin -o out.bc --keep-going"]
-        {
+        for arguments in [
+            "disasm in.cubin",
+            "lift in.cubin -O0 -o out.bc --keep-going --no-cache",
+            "lift in.cubin -o out.bc --keep-going --no-cache",
+        ] {
             self.row(&self.recubin, &format!("{arguments} -j1"), Some(("nvdisasm", nvdisasm)))?;
         }
 
-        let port = format!("port in.cubin --to {} --keep-going", self.args.to);
+        let port = format!("port in.cubin --to {} --keep-going --no-cache", self.args.to);
         let ptx = match vendor_ptx {
             Some(ptx) => fs::write(self.directory.path().join("vendor.ptx"), ptx).map(|()| "vendor.ptx")?,
             None => self.command(&self.recubin, &format!("{port} -o ported.ptx")).status().map(|_| "ported.ptx")?,
@@ -126,7 +128,10 @@ impl Bench {
         heading(&format!("All of {}", self.args.library));
         let mut one_thread = None;
         for threads in self.thread_counts() {
-            let port = format!("port library.so --from {} --to {to} --keep-going -o out.fatbin -j{threads}", from[0]);
+            let port = format!(
+                "port library.so --from {} --to {to} --keep-going --no-cache -o out.fatbin -j{threads}",
+                from[0]
+            );
             let timing = self.row(&self.recubin, &port, one_thread.map(|timing| ("one thread", timing)))?;
             one_thread = Some(timing);
         }
@@ -148,7 +153,7 @@ impl Bench {
         let ratio = yardstick.map(|(name, other)| format!("{:.2}x {name}", timing.wall.div_duration_f64(other.wall)));
         let (name, wall, cpu) = (program.file_name().unwrap_or_default().display(), timing.wall, timing.cpu);
         let (wall, cpu, ratio) = (wall.as_secs_f64(), cpu.as_secs_f64(), ratio.unwrap_or_default());
-        println!("| `{name} {}` | {wall:.3} | {cpu:.3} | {ratio} |", arguments.replace(" --keep-going", ""));
+        println!("| `{name} {}` | {wall:.3} | {cpu:.3} | {ratio} |", arguments.replace(" --keep-going --no-cache", ""));
         Ok(timing)
     }
 }

@@ -84,7 +84,9 @@ impl Recubin {
                 "output.ll"
             }
             Product::Ptx(target) | Product::Cubin(target) => {
-                command.args(["port", "--to", &target.to_string()]).args(self.level.map(|level| format!("-O{level}")));
+                command
+                    .args(["port", "--no-cache", "--to", &target.to_string()])
+                    .args(self.level.map(|level| format!("-O{level}")));
                 if let Product::Ptx(_) = product { "output.ptx" } else { "output.cubin" }
             }
         };

@@ -78,7 +78,7 @@ const UNINTERPRETED: &[(u8, &str)] = &[
 ];
 
 /// A record of an `.nv.info` section.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Attribute {
     /// The `EIATTR_*` number.
     pub number: u8,

@@ -3,20 +3,24 @@
 mod attribute;
 mod read;
 mod relocation;
+mod virtual_sm;
 mod write;
 
 pub use attribute::Attribute;
 pub(crate) use read::arch_of;
 pub use relocation::{Relocation, RelocationKind, Target};
+pub use virtual_sm::set_virtual_sm;
 pub use write::{CodeEdit, replace_code};
 
 use crate::{Arch, Result};
 
 /// The contents of a cubin.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Cubin {
     /// The architecture of the code.
     pub arch: Arch,
+    /// The number of the `compute_XX` that the source was compiled for, which the host sees as `ptxVersion`.
+    pub virtual_sm: Option<u8>,
     /// The ELF header's `e_flags`.
     pub flags: u32,
     /// The ELF ABI version, which decides the layout of `flags`.
@@ -36,7 +40,7 @@ pub struct Cubin {
 }
 
 /// A function that the host can launch.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Kernel {
     /// The mangled name.
     pub name: String,
@@ -68,7 +72,7 @@ pub struct Kernel {
 }
 
 /// A device function in a section of its own.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Function {
     /// The mangled name.
     pub name: String,
@@ -79,7 +83,7 @@ pub struct Function {
 }
 
 /// A section of machine code, and what the cubin says about it. Offsets count from its start.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Code {
     /// The section's number in the ELF file.
     pub section: usize,
@@ -112,7 +116,7 @@ pub struct Code {
 }
 
 /// A function symbol inside another function's section.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Subroutine {
     /// The symbol's name, such as `$kernel$callee`.
     pub name: String,
@@ -125,7 +129,7 @@ pub struct Subroutine {
 }
 
 /// A function's use of the stack, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Stack {
     /// Its own frame.
     pub frame: u32,
@@ -136,7 +140,7 @@ pub struct Stack {
 }
 
 /// A kernel's parameter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     /// The offset from [`Kernel::parameter_base`].
     pub offset: u32,
@@ -145,7 +149,7 @@ pub struct Parameter {
 }
 
 /// A branch whose target is not in the instruction.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IndirectBranch {
     /// The instruction.
     pub offset: u32,
@@ -156,7 +160,7 @@ pub struct IndirectBranch {
 }
 
 /// An instruction that named lanes execute together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CooperativeInstruction {
     /// The instruction.
     pub offset: u32,
@@ -165,7 +169,7 @@ pub struct CooperativeInstruction {
 }
 
 /// Where the member mask of a [`CooperativeInstruction`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MemberMask {
     /// In the general register with this number.
     Register(u8),
@@ -174,7 +178,7 @@ pub enum MemberMask {
 }
 
 /// The initial contents of a constant bank.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Bank {
     /// The `N` of `c[N][...]`.
     pub number: u8,
@@ -187,7 +191,7 @@ pub struct Bank {
 }
 
 /// A variable of the module.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Variable {
     /// The mangled name.
     pub name: String,
@@ -210,7 +214,7 @@ pub struct Variable {
 }
 
 /// The memory that holds a [`Variable`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Space {
     /// Global memory.
     Global,
@@ -223,7 +227,7 @@ pub enum Space {
 }
 
 /// Who can see a symbol.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Binding {
     /// This module.
     Local,

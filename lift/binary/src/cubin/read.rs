@@ -93,6 +93,7 @@ pub(super) fn cubin(bytes: &[u8]) -> Result<Cubin> {
     }
     let mut cubin = Cubin {
         arch: arch_of(&header)?,
+        virtual_sm: super::virtual_sm::place(&elf).map(|place| bytes[place]).filter(|&sm| sm != 0),
         flags: header.e_flags,
         abi_version: header.e_ident[EI_ABIVERSION],
         relocatable: header.e_type == ET_REL,

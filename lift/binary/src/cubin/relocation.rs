@@ -1,7 +1,7 @@
 //! The places in code and data that the loader patches with an address.
 
 /// A place that the loader patches.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Relocation {
     /// The place: in code, the start of the instruction.
     pub offset: u64,
@@ -16,7 +16,7 @@ pub struct Relocation {
 }
 
 /// What a relocation's symbol stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Target {
     /// The entry of [`Cubin::variables`](crate::Cubin::variables) with this index.
     Variable(usize),
@@ -34,7 +34,7 @@ pub enum Target {
 }
 
 /// What a relocation writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RelocationKind {
     /// Eight bytes of data: the address in the symbol's own space.
     Address64,
