@@ -44,12 +44,17 @@ pub fn legalize<'c>(module: Module<'c>, arch: Arch) -> Result<Module<'c>> {
                 replace(&code, call, &inline, &operands[..operands.len() - 1]).map_err(bug)?;
             }
         }
-        // Before sm_60 there is only one scope.
         let instructions = function.get_basic_block_iter().flat_map(|block| block.get_instructions());
-        let atomics = instructions.filter(|it| it.get_opcode() == InstructionOpcode::AtomicRMW && arch.sm >= 60);
-        for atomic in atomics.collect::<Vec<_>>() {
-            if let Some(inline) = system_atomic(&code, atomic) {
-                replace(&code, atomic, &inline, &operands(atomic)).map_err(bug)?;
+        for instruction in instructions.collect::<Vec<_>>() {
+            match instruction.get_opcode() {
+                // Before sm_60 there is only one scope.
+                InstructionOpcode::AtomicRMW if arch.sm >= 60 => {
+                    if let Some(inline) = system_atomic(&code, instruction) {
+                        replace(&code, instruction, &inline, &operands(instruction)).map_err(bug)?;
+                    }
+                }
+                InstructionOpcode::GetElementPtr => add_as_numbers(&code, instruction).map_err(bug)?,
+                _ => {}
             }
         }
     }
@@ -95,6 +100,25 @@ fn calls(function: FunctionValue<'_>) -> Vec<InstructionValue<'_>> {
 
 fn operands(instruction: InstructionValue<'_>) -> Vec<Val<'_>> {
     instruction.get_operands().flatten().filter_map(|operand| operand.value()).collect()
+}
+
+/// LLVM 22 crashes when it infers the space of an offset from a generic address that is a plain number.
+fn add_as_numbers<'c>(code: &Code<'c>, offset: InstructionValue<'c>) -> Result<(), BuilderError> {
+    let operand = |index| offset.get_operand(index).and_then(|operand| operand.value());
+    let (Some(Val::PointerValue(base)), Some(bytes), None) = (operand(0), operand(1), operand(2)) else {
+        return Ok(());
+    };
+    let (generic, word) = (Type::Ptr(Space::Generic), code.context.i64_type());
+    if (base.get_type().into(), bytes.get_type()) == (code.ty(generic), word.into())
+        && offset.get_gep_source_element_type() == Ok(code.ty(Type::I8))
+        && let Some(start) = code.plain_address(base.into())
+    {
+        code.builder.position_before(&offset);
+        let sum =
+            code.cast(InstructionOpcode::IntToPtr, code.binary(InstructionOpcode::Add, bytes, start)?, generic)?;
+        sum.as_instruction_value().iter().for_each(|sum| offset.replace_all_uses_with(sum));
+    }
+    Ok(())
 }
 
 /// LLVM 22 writes every `atomicrmw` with the device's scope, which is too narrow for one that the host takes part in.

@@ -66,6 +66,10 @@ pub enum FaultKind {
     Assertion(String),
     /// `free` was given an address that `malloc` had not given, or that was free already.
     BadFree(u64),
+    /// This handle names no texture or surface.
+    NoImage(u32),
+    /// An access that is to trap outside its surface did.
+    OutsideSurface,
     /// A lane named lanes to work with, but not itself.
     NotInMask(u32),
     /// Threads wait for something that cannot happen any more.
@@ -83,19 +87,21 @@ impl fmt::Display for Fault {
 
 impl fmt::Display for FaultKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        use recubin_llvm::host::abi::{LOCAL, PARAMETERS, SHARED};
+        use recubin_llvm::host::abi::{LOCAL, PARAMETERS, PEERS, SHARED};
         let (problem, address, size, writes) = match *self {
             Self::OutOfBounds { address, size, writes } => ("out-of-bounds", address, size, writes),
             Self::Misaligned { address, size, writes } => ("misaligned", address, size, writes),
             Self::Trap => return f.write_str("trap"),
             Self::Assertion(ref text) => return write!(f, "assertion failed: {text}"),
             Self::BadFree(address) => return write!(f, "free of {address:#x}, which is not allocated"),
+            Self::NoImage(handle) => return write!(f, "there is no texture or surface with the handle {handle:#x}"),
+            Self::OutsideSurface => return f.write_str("access outside a surface"),
             Self::NotInMask(mask) => return write!(f, "the lane is not in its own mask {mask:#010x}"),
             Self::Deadlock => return f.write_str("deadlock: it waits for something that no thread will do"),
             Self::Timeout => return f.write_str("timeout: the block is still running, and may be in an endless loop"),
         };
         write!(f, "{problem} {} of {size} bytes at ", if writes { "write" } else { "read" })?;
-        let spaces = [(SHARED, "shared"), (LOCAL, "local"), (PARAMETERS, "parameter")];
+        let spaces = [(SHARED, "shared"), (LOCAL, "local"), (PARAMETERS, "parameter"), (PEERS, "cluster")];
         match spaces.into_iter().find(|(start, _)| start.abs_diff(address) < 1 << 40) {
             Some((start, space)) => write!(f, "{space} offset {}", address.wrapping_sub(start).cast_signed()),
             None => write!(f, "address {address:#x}"),

@@ -8,6 +8,7 @@ pub mod blind;
 mod cpu;
 mod error;
 mod gpu;
+mod image;
 
 use std::{fmt, time::Duration};
 
@@ -16,6 +17,7 @@ use recubin_binary::Arch;
 pub use cpu::{Cpu, CpuOptions};
 pub use error::{Error, Fault, FaultKind, Result};
 pub use gpu::Gpu;
+pub use image::{Addressing, ChannelKind, Image, TexelFormat};
 
 /// Something that runs kernels. Every call has finished when it returns.
 pub trait Device {

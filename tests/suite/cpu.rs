@@ -21,8 +21,7 @@ fn specialised_code_gives_the_answers(toolkit: Toolkit, sm: u32) {
 
 fn gives_the_answers(toolkit: Toolkit, sm: u32, specialised: bool) {
     let mut failures = Vec::new();
-    // The CPU device has no clusters.
-    for suite in suites().into_iter().filter(|suite| suite.since <= sm && suite.name != "cluster") {
+    for suite in suites().into_iter().filter(|suite| suite.since <= sm) {
         let (compiled, cases) = (Compiled::from_cuda(toolkit, suite.source, sm), suite.cases(sm));
         let lifted = translator().lift(&compiled.cubin).unwrap();
         let cpu = OnCpu::new(&lifted.output, specialised);

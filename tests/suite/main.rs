@@ -14,4 +14,5 @@ mod random;
 mod recovery;
 mod run;
 mod runtime;
+mod textures;
 mod verify;

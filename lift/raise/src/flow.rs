@@ -10,6 +10,7 @@ use recubin_ir::{Block, Builder, Function, SecondaryMap, Terminator};
 use recubin_sass::{Instruction, Opcode, OperandKind};
 use rustc_hash::FxHashMap;
 
+use crate::generation::Family;
 use crate::program::Program;
 use crate::transfer::{Callee, Point, Transfer, is_conditional, never_runs, transfer};
 use crate::{Reason, Refusal};
@@ -220,6 +221,10 @@ impl Finder<'_> {
                 match frames.find(|frame| frame.point == point) {
                     Some(frame) => self.block(Place::Join(frame)),
                     None if point == Point::Return && self.is_subroutine => self.block(Place::Return),
+                    // Hand-written kernels for Kepler end so.
+                    None if point == Point::Return && self.program.generation.family == Family::Maxwell => {
+                        self.add(index, Action::Nothing, Terminator::Exit)
+                    }
                     None => return Err(Reason::Reconvergence),
                 }
             }

@@ -62,6 +62,8 @@ pub struct Generation {
     pub votes_on_branches: bool,
     /// Whether `LDG` is the read-only path, and ordinary loads are generic.
     pub ldg_is_read_only: bool,
+    /// The attributes that ptxas gives every kernel to work round a fault of the GPU, whether its code needs them or not.
+    pub idle_attributes: &'static [u8],
 }
 
 /// The size and the alignment of the shared and the local window.
@@ -170,6 +172,7 @@ const MAXWELL: Generation = Generation {
     reserved_shared: 0,
     votes_on_branches: false,
     ldg_is_read_only: false,
+    idle_attributes: &[],
 };
 
 const KEPLER: Generation = Generation { sm: 35..=37, slots: KEPLER_SLOTS, ldg_is_read_only: true, ..MAXWELL };
@@ -198,7 +201,10 @@ const HOPPER: Generation = Generation {
 const BLACKWELL: Generation =
     Generation { sm: 100..=121, votes_on_branches: false, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
 
-const GENERATIONS: &[Generation] = &[KEPLER, MAXWELL, PASCAL, VOLTA, HOPPER, BLACKWELL];
+/// Code that does use reserved shared memory asks a special register where it is, and is refused for that.
+const THOR: Generation = Generation { sm: 101..=101, idle_attributes: &[0x41], ..BLACKWELL };
+
+const GENERATIONS: &[Generation] = &[KEPLER, MAXWELL, PASCAL, VOLTA, HOPPER, THOR, BLACKWELL];
 
 impl Generation {
     pub fn of(sm: u32) -> Option<&'static Self> {

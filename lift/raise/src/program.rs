@@ -64,7 +64,8 @@ impl<'a> Program<'a> {
             if let Some((address, family)) = program.words[first..].iter().flatten().find_map(family) {
                 return Err(program.refuse_at(address, Reason::Family(family)));
             }
-            if let Some(attribute) = code.unknown_attributes.iter().chain(&cubin.unknown_attributes).next() {
+            let mut attributes = code.unknown_attributes.iter().chain(&cubin.unknown_attributes);
+            if let Some(attribute) = attributes.find(|it| !generation.idle_attributes.contains(&it.number)) {
                 return Err(Reason::Attribute(attribute.to_string()).into());
             }
             let calls_pointers = program.words[first..].iter().flatten().any(calls_absolute_pointer);

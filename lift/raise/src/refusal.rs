@@ -60,7 +60,7 @@ pub enum Reason {
     Reconvergence,
     #[error("call to {0:?}, which the module does not define")]
     Import(String),
-    #[error("recursion that takes the address of an argument, or with lanes that yield")]
+    #[error("recursion with an address at the very end of its frame, or with lanes that yield")]
     Recursion,
     #[error("{0} is past its limit")]
     Limit(&'static str),

@@ -1,8 +1,9 @@
 //! Translates a kernel's body and its subroutines, block by block.
 
 use recubin_ir::{Block, Builder, Function, GroupOp, Kernel, Op, Terminator, Type, Value};
-use recubin_sass::{Instruction, OperandKind};
+use recubin_sass::{Instruction, OperandKind, Register};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::call_graph::{self, Outline, STACK_POINTER};
 use crate::flow::Action;
@@ -78,7 +79,7 @@ impl Translator<'_> {
         for &input in promised.iter().flat_map(|interface| &interface.inputs) {
             m.declare(input);
         }
-        let mut outputs = Vec::new();
+        let (mut outputs, mut own) = (Vec::new(), Frame { size: frame, ends_in_saved_registers: false });
         for block in order {
             m.enter(block);
             let refuse = |m: &Machine<'_>, reason| self.program.refuse_at(m.origin, reason);
@@ -89,7 +90,7 @@ impl Translator<'_> {
                     for index in instructions {
                         let instruction = self.program.get(index)?;
                         condition = if has_own_frame {
-                            execute_in_frame(&mut m, index, instruction, frame)
+                            own.execute(&mut m, index, instruction)
                         } else {
                             m.execute(index, instruction)
                         }
@@ -141,27 +142,48 @@ impl Translator<'_> {
     }
 }
 
-/// Runs `instruction` in a function whose frame of `size` bytes need not lie next to its caller's.
-fn execute_in_frame<'a>(
-    m: &mut Machine<'a>,
-    index: usize,
-    instruction: &'a Instruction,
+/// A function's part of the stack, which need not lie next to its caller's.
+struct Frame {
     size: u32,
-) -> Result<Option<Value>, Reason> {
-    let kinds = || instruction.operands.iter().map(|operand| operand.kind);
-    let takes_address = kinds().position(|kind| kind == OperandKind::Register(STACK_POINTER)) > Some(0);
-    let is_beyond = |offset: i32| i64::from(offset) >= size.into();
-    for kind in kinds() {
-        match kind {
-            OperandKind::Memory(at) if at.base == STACK_POINTER && is_beyond(at.offset) => {
-                return m.beside_caller(size, |m| m.execute(index, instruction));
-            }
+    /// If so, no array reaches its end.
+    ends_in_saved_registers: bool,
+}
+
+impl Frame {
+    /// The registers from this one on never hold arguments.
+    const FIRST_SAVED: u8 = 16;
+
+    fn execute<'a>(
+        &mut self,
+        m: &mut Machine<'a>,
+        index: usize,
+        instruction: &'a Instruction,
+    ) -> Result<Option<Value>, Reason> {
+        let kinds: SmallVec<[_; 8]> = instruction.operands.iter().map(|operand| operand.kind).collect();
+        let past_end = |offset: i32| i64::from(offset) - i64::from(self.size);
+        if let [OperandKind::Memory(at), OperandKind::Register(saved @ Register::R(Self::FIRST_SAVED..))] = kinds[..]
+            && at.base == STACK_POINTER
+            && (-8..0).contains(&past_end(at.offset))
+        {
+            let value = m.register_value(saved, 0);
+            self.ends_in_saved_registers |= matches!(m[value].op, Op::Argument(_));
+        }
+        let takes_address = kinds.iter().position(|&kind| kind == OperandKind::Register(STACK_POINTER)) > Some(0);
+        let reach = kinds.iter().filter_map(|&kind| match kind {
+            OperandKind::Memory(at) if at.base == STACK_POINTER => Some(past_end(at.offset)),
+            OperandKind::Integer(offset) if takes_address => Some(past_end(offset as i32)),
+            _ => None,
+        });
+        match reach.max() {
+            None | Some(..0) => m.execute(index, instruction),
             // That could be the start of an argument, or the end of an array.
-            OperandKind::Integer(offset) if takes_address && is_beyond(offset as i32) => return Err(Reason::Recursion),
-            _ => {}
+            Some(0) if takes_address && !self.ends_in_saved_registers => {
+                m.origin = instruction.address;
+                Err(Reason::Recursion)
+            }
+            Some(0..) => m.beside_caller(self.size, |m| m.execute(index, instruction)),
         }
     }
-    m.execute(index, instruction)
 }
 
 /// Makes `key` decide where `block` goes, and parts the group by it.

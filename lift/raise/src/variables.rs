@@ -31,12 +31,14 @@ fn raise_one(cubin: &Cubin, variable: &binary::Variable) -> Result<Variable, Err
             }
         }
     }
-    let (name, size, alignment, managed) = (variable.name.clone(), variable.size, variable.align, variable.managed);
+    let (name, managed) = (variable.name.clone(), variable.managed);
     let image = match variable.space {
         binary::Space::Texture => Some(ImageKind::Texture),
         binary::Space::Surface => Some(ImageKind::Surface),
         _ => None,
     };
+    // As in clang's IR, a reference is a variable with room for a handle.
+    let (size, alignment) = if image.is_some() { (8, 8) } else { (variable.size, variable.align) };
     Ok(Variable { name, space, size, alignment, relocations, bytes, managed, image })
 }
 

@@ -236,6 +236,17 @@ impl<'c> Code<'c> {
         unsafe { Val::new(core::LLVMGetUndef(ty.as_type_ref())) }
     }
 
+    /// The number that `pointer` is, if it is a constant made of one.
+    pub fn plain_address(&self, pointer: Val<'c>) -> Option<Val<'c>> {
+        let pointer = pointer.as_value_ref();
+        // SAFETY: the value is alive, and is asked for its opcode and operand only if it has them.
+        unsafe {
+            let is_cast = !core::LLVMIsAConstantExpr(pointer).is_null()
+                && core::LLVMGetConstOpcode(pointer) == inkwell::llvm_sys::LLVMOpcode::LLVMIntToPtr;
+            is_cast.then(|| Val::new(core::LLVMGetOperand(pointer, 0))).filter(|it| it.get_type() == self.ty(Type::I64))
+        }
+    }
+
     /// The address of a global plus `bytes`, as a constant generic pointer.
     pub fn constant_address(&self, global: Val<'c>, bytes: i64) -> Val<'c> {
         let generic = self.context.ptr_type(AddressSpace::default());

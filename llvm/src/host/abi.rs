@@ -6,12 +6,19 @@
 
 use std::ffi::c_void;
 
-/// The device address of a block's shared memory. Like the next two it is no address of the host.
+pub use recubin_ir::{Bounds, ImageOp, Shape};
+
+pub use super::images::IMAGE_ACCESSES;
+
+/// The device address of a block's shared memory. Like the next three it is no address of the host.
 pub const SHARED: u64 = 0x7ff1 << 48;
 /// The device address of a thread's stack.
 pub const LOCAL: u64 = 0x7ff2 << 48;
 /// The device address of the kernel's parameters.
 pub const PARAMETERS: u64 = 0x7ff3 << 48;
+/// The device address of the shared memory of a cluster's blocks, each [`PEER_STRIDE`] after the last.
+pub const PEERS: u64 = 0x7ff4 << 48;
+pub const PEER_STRIDE: u64 = 1 << 24;
 
 /// The slot that holds each thread's [`Point`], by its number. A slot is an array of `u32` with one for each thread.
 pub const STATE_SLOT: usize = 0;
@@ -60,6 +67,14 @@ pub struct Uniforms {
     pub processors: u32,
     /// Nonzero to run threads from last to first. Specialised code does not.
     pub reverse: u32,
+    pub cluster_size: [u32; 3],
+    pub cluster_count: [u32; 3],
+    pub cluster_blocks: u32,
+    pub cluster_rank: u32,
+    /// Nonzero if the kernel asks for clusters.
+    pub has_clusters: u32,
+    /// The upper and the lower word of the address that `grid.sync()` counts at.
+    pub grid_barrier: [u32; 2],
 }
 
 /// The memory that a site used last. It holds an access at `start + n * alignment` for each `n` below `count`.
@@ -95,6 +110,14 @@ pub enum Request {
     Assert,
     /// A time in nanoseconds.
     Clock,
+    /// `(variable)`: the handle of the image that is bound to a reference.
+    Handle,
+    /// `(index, word)`: an argument of the next [`Request::Image`].
+    PutWord,
+    /// `(number)`: carries out one of [`IMAGE_ACCESSES`].
+    Image,
+    /// `(index)`: one of its results, as the lower word.
+    TakeWord,
 }
 
 /// An instruction that the device may have to speak of.
@@ -164,6 +187,8 @@ pub enum Wait {
     Warp(Collective),
     /// [`Collective::Meet`], where the lanes are known to be all.
     WholeWarp,
+    /// One half of the barrier for all threads of the cluster.
+    Cluster(Barrier),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use super::abi::{Barrier, Collective, Reduction, Request, Uniforms, Wait};
-use super::{api::Value, floats};
+use super::abi::{Barrier, Collective, PEER_STRIDE, PEERS, Reduction, Request, Uniforms, Wait};
+use super::{api::Value, floats, images};
 
 pub enum Lowering {
     /// The host's code generator knows it.
@@ -52,7 +52,7 @@ impl Body {
         self.emit(format!("call i32 @host.take(i32 {result})"))
     }
 
-    fn ask(&mut self, request: Request, a: &str, b: &str) -> String {
+    pub fn ask(&mut self, request: Request, a: &str, b: &str) -> String {
         self.emit(format!("call i64 @host.ask(i32 {}, i32 %site, i64 {a}, i64 {b})", request as u32))
     }
 
@@ -151,8 +151,10 @@ pub fn lower(call: Value) -> Option<Lowering> {
             Function { wait: Some(Wait::WholeWarp), ..collective(&words[2..])? }
         }
         ["llvm", "nvvm", "barrier", "cta", ref form @ ..] => barrier(form),
+        ["llvm", "nvvm", "texsurf", "handle", "internal", "p1"] => images::handle(),
+        ["recubin", "image", ..] => images::lower(&name, call.arguments().len())?,
         ["llvm", "nvvm", ref rest @ ..] => {
-            collective(rest).or_else(|| integer(rest)).or_else(|| floats::lower(rest))?
+            collective(rest).or_else(|| cluster(rest)).or_else(|| integer(rest)).or_else(|| floats::lower(rest))?
         }
         [name] => system_call(name)?,
         _ => return None,
@@ -213,7 +215,7 @@ fn system_call(name: &str) -> Option<Function> {
 
 fn special_register(register: &[&str]) -> Option<Function> {
     let mut body = Body::new(&[]);
-    let axis = ["x", "y", "z"].iter().position(|axis| register.get(1) == Some(axis));
+    let axis = ["x", "y", "z"].iter().position(|axis| register.last() == Some(axis));
     let value = match register {
         ["tid", name] => axis.map(|_| body.emit(format!("call i32 @host.{name}()")))?,
         ["ntid", _] => body.emit(format!("call i32 @host.size(i32 {})", axis?)),
@@ -222,6 +224,12 @@ fn special_register(register: &[&str]) -> Option<Function> {
         ["dynamic_smem_size"] => body.uniform(offset_of!(Uniforms, dynamic_shared_size)),
         ["smid"] => body.uniform(offset_of!(Uniforms, processor)),
         ["nsmid"] => body.uniform(offset_of!(Uniforms, processors)),
+        ["cluster", "ctarank"] => body.uniform(offset_of!(Uniforms, cluster_rank)),
+        ["cluster", "nctarank"] => body.uniform(offset_of!(Uniforms, cluster_blocks)),
+        ["cluster", "nctaid", _] => body.uniform(offset_of!(Uniforms, cluster_size) + 4 * axis?),
+        ["nclusterid", _] => body.uniform(offset_of!(Uniforms, cluster_count) + 4 * axis?),
+        ["envreg1"] => body.uniform(offset_of!(Uniforms, grid_barrier)),
+        ["envreg2"] => body.uniform(offset_of!(Uniforms, grid_barrier) + 4),
         ["warpsize"] => "32".into(),
         ["laneid"] => body.emit("call i32 @host.lane()"),
         ["warpid"] => {
@@ -260,6 +268,30 @@ fn barrier(form: &[&str]) -> Function {
         _ => ("void", String::new()),
     };
     body.finish(ty, &result)
+}
+
+fn cluster(words: &[&str]) -> Option<Function> {
+    let mut body = Body::new(if words == ["mapa"] { &["ptr", "i32"] } else { &[] });
+    let (ty, result) = match words {
+        ["barrier", "cluster", half, ..] => {
+            body.wait(Wait::Cluster(if *half == "arrive" { Barrier::Arrive } else { Barrier::Wait }), &[]);
+            ("void", String::new())
+        }
+        ["is_explicit_cluster"] => {
+            let flag = body.uniform(offset_of!(Uniforms, has_clusters));
+            ("i1", body.emit(format!("icmp ne i32 {flag}, 0")))
+        }
+        ["mapa"] => {
+            let (address, rank) = (body.emit("ptrtoint ptr %a to i64"), body.emit("zext i32 %b to i64"));
+            let offset = body.emit(format!("urem i64 {address}, {PEER_STRIDE}"));
+            let start = body.emit(format!("mul i64 {rank}, {PEER_STRIDE}"));
+            let within = body.emit(format!("add i64 {start}, {offset}"));
+            let mapped = body.emit(format!("add i64 {within}, {PEERS}"));
+            ("ptr", body.emit(format!("inttoptr i64 {mapped} to ptr")))
+        }
+        _ => return None,
+    };
+    Some(body.finish(ty, &result))
 }
 
 /// Whether all predicates were true, or any, from results that stand for the true ones and for the false ones.

@@ -10,6 +10,7 @@ mod api;
 mod bounds;
 mod floats;
 mod graph;
+mod images;
 mod intrinsics;
 mod jit;
 mod library;
@@ -82,6 +83,8 @@ pub struct Layout {
     pub max_threads: Option<u32>,
     /// The only size of a block, from its launch bounds.
     pub required_threads: Option<[u32; 3]>,
+    /// The blocks of a cluster, if it asks for clusters.
+    pub cluster: Option<[u32; 3]>,
     /// The instructions that the device may have to speak of.
     pub sites: Vec<Site>,
 }
@@ -128,12 +131,14 @@ impl HostModule {
         let editor = Editor::new(&module);
         let kernel = find(&editor, name)?;
         statics::place(&editor, addresses);
-        for function in defined(&editor).filter(|&function| function != kernel) {
+        // The device stands in for the helpers that reach images.
+        let is_callee = |function: &Value| *function != kernel && images::number(&function.name()).is_none();
+        for function in defined(&editor).filter(is_callee) {
             function.make_internal();
             editor.always_inline(function);
         }
         run(&module, "globaldce,always-inline,globaldce,function(unreachableblockelim)", &machine)?;
-        let recursive: Vec<_> = defined(&editor).filter(|&function| function != kernel).collect();
+        let recursive: Vec<_> = defined(&editor).filter(is_callee).collect();
         if !recursive.is_empty() {
             recursion::merge(&editor, kernel, &recursive, |pipeline| run(&module, pipeline, &machine))?;
         }
@@ -158,6 +163,7 @@ impl HostModule {
             approximates: calls(".approx") || calls(".tanh"),
             max_threads: bound("nvvm.maxntid").map(|size| size.into_iter().fold(1, u32::saturating_mul)),
             required_threads: bound("nvvm.reqntid"),
+            cluster: bound("nvvm.cluster_dim"),
             sites: survey.items.iter().map(|item| item.site).collect(),
         };
         let bounds = Bounds::new(&editor, kernel, &survey);
@@ -212,6 +218,11 @@ impl Layout {
     /// The size of the buffer for the parameters. Machine code reads them in whole words, padding included.
     pub fn parameter_room(&self) -> usize {
         self.parameter_size.max(1).next_multiple_of(16)
+    }
+
+    /// The blocks of a cluster along each axis.
+    pub fn cluster_size(&self) -> [u32; 3] {
+        self.cluster.unwrap_or([1; 3])
     }
 
     /// The distance between two threads' stacks.

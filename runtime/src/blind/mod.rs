@@ -208,6 +208,8 @@ impl<'a> Subject<'a> {
             reverse,
             junk,
             output: &output,
+            images: &[],
+            grid_barrier: 0,
         };
         let finished = self.module.kernel(self.kernel)?.launch(trial.launch, parameters, &settings)?;
         let mut pages = memory.into_written();

@@ -60,10 +60,12 @@ pub struct Block<'a> {
     runs: Vec<Run>,
     waits: Waits,
     is_new: bool,
+    /// The shared memory of each block of the cluster.
+    pub peers: Vec<*mut u8>,
 }
 
 impl<'a> Block<'a> {
-    pub fn new(grid: &'a Grid<'a>, failed: &'a AtomicU64, core: usize, cores: usize) -> Self {
+    pub fn new(grid: &'a Grid<'a>, failed: &'a AtomicU64, [core, cores]: [usize; 2], rank: u32) -> Self {
         let (threads, line) = (grid.launch.threads(), size_of::<Line>());
         let shared_line = (4 * grid.code.slot_count * slot_stride(threads)).div_ceil(line);
         let local_line = shared_line + grid.shared_size.div_ceil(line);
@@ -80,21 +82,39 @@ impl<'a> Block<'a> {
             processor: core as u32,
             processors: cores as u32,
             reverse: grid.settings.reverse.into(),
+            cluster_size: grid.layout.cluster_size(),
+            cluster_count: grid.clusters(),
+            cluster_blocks: grid.layout.cluster_size().iter().product(),
+            cluster_rank: rank,
+            has_clusters: grid.layout.cluster.is_some().into(),
+            grid_barrier: [32, 0].map(|shift| (grid.settings.grid_barrier >> shift) as u32),
         };
         let (lines, windows) = (
             vec![Line([0; 16]); local_line + local_size.div_ceil(line)],
             vec![Window::default(); grid.layout.sites.len() + 1],
         );
         let (clock, waits) = (Clock::new(grid.settings.patience, failed), Waits::new(threads));
-        Self { grid, clock, uniforms, windows, lines, shared_line, local_line, runs: Vec::new(), waits, is_new: true }
+        let (runs, peers) = Default::default();
+        Self { grid, clock, uniforms, windows, lines, shared_line, local_line, runs, waits, is_new: true, peers }
     }
 
-    /// Becomes the block that runs as `number`.
+    pub fn shared(&mut self) -> *mut u8 {
+        self.lines.as_mut_ptr().wrapping_add(self.shared_line).cast()
+    }
+
+    /// How often all of its threads have arrived at the cluster's barrier.
+    pub fn cluster_arrivals(&self) -> u32 {
+        self.waits.cluster_arrivals(&self.runs)
+    }
+
+    /// Takes its place in the cluster that runs as `number`.
     pub fn start(&mut self, number: u64) {
         let Grid { launch, settings, .. } = self.grid;
         self.clock.start(number);
-        self.uniforms.block_index =
-            coordinates(if settings.reverse { launch.blocks() - 1 - number } else { number }, launch.grid);
+        let Uniforms { cluster_size, cluster_count, cluster_rank, .. } = self.uniforms;
+        let number = if settings.reverse { self.grid.cluster_count() - 1 - number } else { number };
+        let (cluster, within) = (coordinates(number, cluster_count), coordinates(cluster_rank.into(), cluster_size));
+        self.uniforms.block_index = [0, 1, 2].map(|axis| cluster[axis] * cluster_size[axis] + within[axis]);
         if let Some(junk) = settings.junk {
             self.lines[self.shared_line..].fill(Line([junk; 16]));
         }
@@ -116,13 +136,15 @@ impl<'a> Block<'a> {
         self.windows.iter().map(|window| window.count > 0).collect()
     }
 
-    /// Runs until the block ends, or until its state repeats while it polls.
-    pub fn advance(&mut self) -> Result<Progress, Stop> {
+    /// Runs until the block ends, waits for the others of its cluster, or repeats its state while it polls. Those have
+    /// arrived at the cluster's barrier `elsewhere` times.
+    pub fn advance(&mut self, elsewhere: u32) -> Result<Progress, Stop> {
         let points = &self.grid.code.points;
         if points.len() == 1 {
             return self.call(0, 0..self.grid.launch.threads()).map(|()| Progress::Done);
         }
-        let mut before = None;
+        let (mut before, mut so_far) = (None, Progress::Stuck);
+        self.waits.elsewhere = elsewhere;
         if std::mem::take(&mut self.is_new) {
             self.slots().get(STATE_SLOT).fill(0);
         } else {
@@ -131,7 +153,11 @@ impl<'a> Block<'a> {
         loop {
             let mut polled = false;
             for _ in 0..ROUNDS_PER_TICK {
-                self.round()?;
+                match self.round()? {
+                    true => so_far = Progress::Waiting,
+                    false if elsewhere == u32::MAX => return Err(self.deadlock()),
+                    false => return Ok(so_far),
+                }
                 if let [Run { point: EXITED, .. }] = self.runs[..] {
                     return Ok(Progress::Done);
                 }
@@ -162,11 +188,12 @@ impl<'a> Block<'a> {
         Slots::new(words(&mut self.lines[..self.shared_line]), self.grid.launch.threads())
     }
 
-    fn round(&mut self) -> Result<(), Stop> {
+    /// Returns whether any thread could go on.
+    fn round(&mut self) -> Result<bool, Stop> {
         let slots = Slots::new(words(&mut self.lines[..self.shared_line]), self.grid.launch.threads());
         let mut ready = self.waits.release(&self.runs, &self.grid.code.points, slots)?;
         if ready.is_empty() {
-            return Err(self.deadlock());
+            return Ok(false);
         }
         if self.grid.settings.reverse {
             ready.reverse();
@@ -177,7 +204,7 @@ impl<'a> Block<'a> {
         let mut runs = std::mem::take(&mut self.runs);
         find_runs(self.slots().get(STATE_SLOT), &mut runs);
         self.runs = runs;
-        Ok(())
+        Ok(true)
     }
 
     fn call(&mut self, point: u32, threads: Range<usize>) -> Result<(), Stop> {
@@ -189,6 +216,8 @@ impl<'a> Block<'a> {
             windows,
             shared,
             local,
+            peers: &self.peers,
+            words: [0; 8],
             place: String::new(),
             stop: None,
         };

@@ -1,7 +1,7 @@
 //! Spreads the blocks of a launch over the cores, and tells when all of them are stuck.
 //!
 //! A core runs one block to its end. A block that only waits for another is set aside while the core starts the next,
-//! so that blocks can wait for later ones, as they can on a GPU while all fit.
+//! so that blocks can wait for later ones, as they can on a GPU while all fit. The blocks of a cluster count as one.
 
 use std::io::Write;
 use std::ops::Range;
@@ -12,8 +12,9 @@ use std::time::Duration;
 use recubin_llvm::host::{Code, Layout};
 
 use super::block::{Block, Progress, Stop};
+use super::cluster::Cluster;
 use super::{heap::Heap, memory::Memory};
-use crate::{Fault, FaultKind, Launch};
+use crate::{Fault, FaultKind, Image, Launch};
 
 /// The most blocks that one core sets aside.
 const MAX_WAITING: usize = 1024;
@@ -39,6 +40,10 @@ pub struct Settings<'a> {
     /// What shared and local memory hold when a block starts, if not what the last block left.
     pub junk: Option<u32>,
     pub output: &'a Mutex<dyn Write + Send>,
+    /// By handle, less one.
+    pub images: &'a [Option<Image>],
+    /// The address that `grid.sync()` counts at, or 0 if the launch is not to be cooperative.
+    pub grid_barrier: u64,
 }
 
 /// A launch that is ready to run.
@@ -66,9 +71,18 @@ struct Crew<'a> {
 }
 
 impl Grid<'_> {
+    /// The clusters along each axis.
+    pub fn clusters(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.launch.grid[axis] / self.layout.cluster_size()[axis])
+    }
+
+    pub fn cluster_count(&self) -> u64 {
+        self.clusters().map(u64::from).iter().product()
+    }
+
     /// Returns the fault, if there was one, and which sites moved their windows on the first core.
     pub fn run(&self) -> (Option<Box<Fault>>, Vec<bool>) {
-        let cores = self.launch.blocks().min(self.settings.cores.max(1) as u64) as usize;
+        let cores = self.cluster_count().min(self.settings.cores.max(1) as u64) as usize;
         let stuck_in = (0..cores).map(|_| AtomicU64::new(0)).collect();
         let crew =
             Crew { grid: self, next: 0.into(), failed: u64::MAX.into(), fault: None.into(), epoch: 1.into(), stuck_in };
@@ -87,8 +101,8 @@ impl Grid<'_> {
 
 impl Crew<'_> {
     fn work(&self, core: usize) -> Vec<bool> {
-        let new_block = || Block::new(self.grid, &self.failed, core, self.stuck_in.len());
-        let (mut current, mut waiting, mut claimed) = (new_block(), Vec::<Block<'_>>::new(), 0..0);
+        let new_block = || Cluster::new(self.grid, &self.failed, core, self.stuck_in.len());
+        let (mut current, mut waiting, mut claimed) = (new_block(), Vec::<Cluster<'_>>::new(), 0..0);
         loop {
             let (epoch, mut got_further) = (self.epoch.load(SeqCst), false);
             while waiting.len() < MAX_WAITING
@@ -110,7 +124,9 @@ impl Crew<'_> {
             });
             if got_further {
                 self.epoch.fetch_add(1, SeqCst);
-            } else if let Some(block) = waiting.first().filter(|_| self.failed.load(SeqCst) == u64::MAX) {
+            } else if let Some(block) =
+                waiting.first().map(Cluster::current).filter(|_| self.failed.load(SeqCst) == u64::MAX)
+            {
                 self.stuck_in[core].store(epoch, SeqCst);
                 if self.stuck_in.iter().all(|other| other.load(SeqCst) >= epoch) && self.epoch.load(SeqCst) == epoch {
                     self.fail(block, block.deadlock());
@@ -118,7 +134,7 @@ impl Crew<'_> {
                 std::thread::yield_now();
             } else {
                 self.stuck_in[core].store(u64::MAX, SeqCst);
-                return current.reached();
+                return current.current().reached();
             }
         }
     }
@@ -126,7 +142,7 @@ impl Crew<'_> {
     /// The next block for this core. It claims several at a time, fewer as the end comes near.
     fn claim(&self, claimed: &mut Range<u64>) -> Option<u64> {
         if claimed.is_empty() {
-            let total = self.grid.launch.blocks();
+            let total = self.grid.cluster_count();
             let share = (total.saturating_sub(self.next.load(SeqCst)) / (8 * self.stuck_in.len() as u64)).clamp(1, 256);
             let first = self.next.fetch_add(share, SeqCst);
             *claimed = first..total.min(first + share);
@@ -134,9 +150,9 @@ impl Crew<'_> {
         claimed.next().filter(|&number| number < self.failed.load(SeqCst))
     }
 
-    fn advance(&self, block: &mut Block<'_>) -> Progress {
-        block.advance().unwrap_or_else(|stop| {
-            self.fail(block, stop);
+    fn advance(&self, cluster: &mut Cluster<'_>) -> Progress {
+        cluster.advance().unwrap_or_else(|stop| {
+            self.fail(cluster.current(), stop);
             Progress::Done
         })
     }

@@ -1,15 +1,17 @@
 //! The CPU as a device.
 //!
-//! `grid` spreads a launch's blocks over the cores. Within a block, `block` chooses which threads run, `waits` releases
+//! `grid` spreads a launch's clusters of blocks over the cores. Within a block, `block` chooses which threads run, `waits` releases
 //! those that wait for each other, and `services` answers what the compiled code asks.
 
 mod block;
+mod cluster;
 mod grid;
 pub(crate) mod heap;
 pub(crate) mod memory;
 pub(crate) mod module;
 mod print;
 mod services;
+mod texture;
 mod waits;
 
 use std::io::Write;
@@ -21,7 +23,10 @@ use recubin_binary::Arch;
 pub(crate) use self::grid::{Patience, Settings};
 use self::heap::{HEAP_SIZE, Heap};
 use self::{memory::Buffers, module::Module};
-use crate::{Device, Error, Launch, ModuleId, Result};
+use crate::{Device, Error, Image, Launch, ModuleId, Result};
+
+/// `grid.sync()` counts in the second word at its address.
+const GRID_BARRIER: [u8; 8] = [0; 8];
 
 /// How the CPU runs kernels.
 #[derive(Clone)]
@@ -55,6 +60,9 @@ pub struct Cpu {
     buffers: Buffers,
     heap: Mutex<Heap>,
     modules: Vec<Module>,
+    /// By handle, less one.
+    images: Vec<Option<Image>>,
+    grid_barrier: u64,
 }
 
 impl Cpu {
@@ -75,6 +83,22 @@ impl Cpu {
     /// holds zeros.
     pub fn share(&mut self, address: u64, file: &std::fs::File) -> Result<()> {
         self.buffers.share(address, file).map_err(|error| Error::Usage(format!("cannot share memory: {error}")))
+    }
+
+    /// Makes a texture object, which serves as a surface object too. To bind it to a module's reference, write its eight
+    /// bytes to the [`Device::variable`] of that name.
+    pub fn create_image(&mut self, image: Image) -> Result<u64> {
+        if let Some(problem) = image.problem() {
+            return Err(Error::Usage(format!("cannot make a texture: {problem}")));
+        }
+        self.images.push(Some(image));
+        Ok(self.images.len() as u64)
+    }
+
+    /// Ends a texture or surface object. Its buffer stays.
+    pub fn destroy_image(&mut self, handle: u64) -> Result<()> {
+        let image = self.images.get_mut((handle as usize).wrapping_sub(1)).and_then(Option::take);
+        image.map(drop).ok_or_else(|| Error::Usage(format!("there is no texture with the handle {handle:#x}")))
     }
 }
 
@@ -106,6 +130,7 @@ impl Device for Cpu {
     fn load(&mut self, image: &[u8]) -> Result<ModuleId> {
         if self.modules.is_empty() {
             self.heap = Heap::new(self.buffers.allocate(HEAP_SIZE, None)?).into();
+            self.grid_barrier = self.allocate(GRID_BARRIER.len())?;
         }
         self.modules.push(Module::load(image, &mut self.buffers, |_| None)?);
         Ok(ModuleId(self.modules.len() - 1))
@@ -121,6 +146,7 @@ impl Device for Cpu {
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {
         launch.check()?;
         let module = self.modules.get_mut(module.0).ok_or_else(|| Error::Usage("there is no such module".into()))?;
+        self.buffers.bytes_mut(self.grid_barrier, GRID_BARRIER.len())?.copy_from_slice(&GRID_BARRIER);
         let CpuOptions { cores, timeout, specialise_from, ref output } = self.options;
         let settings = Settings {
             memory: &self.buffers,
@@ -131,6 +157,8 @@ impl Device for Cpu {
             reverse: false,
             junk: None,
             output: &**output,
+            images: &self.images,
+            grid_barrier: self.grid_barrier,
         };
         let finished = module.kernel(kernel)?.launch(launch, parameters, &settings)?;
         finished.fault.map_or(Ok(finished.time), |fault| Err(fault.into()))

@@ -16,6 +16,9 @@ const MAX_SHARED: usize = 228 << 10;
 /// GPUs hand out shared memory in units of at least this, and ptxas widens loads into the padding.
 const SHARED_UNIT: usize = 128;
 
+/// The most blocks that any GPU puts into a cluster.
+const MAX_CLUSTER: u32 = 16;
+
 pub struct Module {
     host: HostModule,
     /// Of each variable.
@@ -138,7 +141,7 @@ impl Kernel {
     }
 
     fn check(&self, launch: Launch, parameter_size: usize, shared_size: usize) -> Result<(), String> {
-        let Layout { parameter_size: expected, max_threads, required_threads, .. } = &self.host.layout;
+        let Layout { parameter_size: expected, max_threads, required_threads, cluster, .. } = &self.host.layout;
         if parameter_size != *expected {
             Err(format!("it has {expected} bytes of parameters, not {parameter_size}"))
         } else if shared_size > MAX_SHARED {
@@ -147,6 +150,10 @@ impl Kernel {
             Err(format!("its launch bounds allow {most} threads in a block"))
         } else if let Some([x, y, z]) = required_threads.filter(|&size| size != launch.block) {
             Err(format!("it requires a block of {x},{y},{z} threads"))
+        } else if let Some([x, y, z]) = cluster.filter(|&size| !holds_clusters(launch.grid, size)) {
+            Err(format!(
+                "its grid must consist of clusters of {x},{y},{z} blocks, and a cluster of at most {MAX_CLUSTER}"
+            ))
         } else {
             Ok(())
         }
@@ -172,4 +179,9 @@ impl Kernel {
         });
         sites.map(|proof| proof.is_some()).collect()
     }
+}
+
+fn holds_clusters(grid: [u32; 3], cluster: [u32; 3]) -> bool {
+    cluster.into_iter().fold(1, u32::saturating_mul) <= MAX_CLUSTER
+        && grid.into_iter().zip(cluster).all(|(blocks, size)| blocks.is_multiple_of(size))
 }

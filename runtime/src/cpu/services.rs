@@ -6,10 +6,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{LazyLock, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use recubin_llvm::host::abi::{Access, LOCAL, PARAMETERS, Request, SHARED, Site, Space, Window};
+use recubin_llvm::host::abi::{
+    Access, IMAGE_ACCESSES, LOCAL, PARAMETERS, PEER_STRIDE, PEERS, Request, SHARED, Site, Space, Window,
+};
 
 use super::block::Stop;
 use super::grid::{Grid, Patience};
+use super::texture::{self, Texels};
 use super::{heap::Heap, memory::Extent, print};
 use crate::FaultKind;
 
@@ -58,6 +61,10 @@ pub struct Services<'a, 'g> {
     pub windows: *mut Window,
     pub shared: *mut u8,
     pub local: *mut u8,
+    /// The shared memory of each block of the cluster.
+    pub peers: &'a [*mut u8],
+    /// The arguments of an access to an image, and then its results.
+    pub words: [u32; 8],
     /// The place of an assertion.
     pub place: String,
     /// Why the code was told to stop.
@@ -96,6 +103,13 @@ pub unsafe extern "C" fn serve(host: *mut c_void, request: Request, site: u32, t
             Err(Some(FaultKind::Assertion(format!("{}: {}", services.place, services.text(thread, a)))))
         }
         (Request::Clock, _) => Ok(EPOCH.elapsed().as_nanos() as u64 + 1),
+        (Request::Handle, _) => services.handle(a).map_err(Some),
+        (Request::PutWord, _) => {
+            services.words[a as usize] = b as u32;
+            Ok(1)
+        }
+        (Request::Image, _) => services.image(a as usize).map(|()| 1).map_err(Some),
+        (Request::TakeWord, _) => Ok(1 << 32 | u64::from(services.words[a as usize])),
         (Request::Trap | Request::Resolve | Request::Stray, _) => Err(Some(FaultKind::Trap)),
     };
     answer.unwrap_or_else(|kind| {
@@ -120,10 +134,14 @@ fn window(extent: Extent, access: Access) -> Window {
 impl Services<'_, '_> {
     fn extent(&self, access: Access, thread: u32, address: u64) -> Option<Extent> {
         let Grid { layout, shared_size, parameters, settings, .. } = self.grid;
-        let start = address >> 48 << 48;
+        let mut start = address >> 48 << 48;
         let (host, size) = match start {
             _ if access.space == Space::Global => return settings.memory.find(address, access),
             SHARED => (self.shared, *shared_size),
+            PEERS => {
+                start = address - address % PEER_STRIDE;
+                (*self.peers.get(((start - PEERS) / PEER_STRIDE) as usize)?, *shared_size)
+            }
             LOCAL => (self.local.wrapping_add(thread as usize * layout.frame_stride()), layout.frame_size),
             PARAMETERS if !access.writes => (parameters.as_ptr().cast_mut().cast(), size_of_val(*parameters)),
             _ => return settings.memory.find(address, access),
@@ -174,11 +192,42 @@ impl Services<'_, '_> {
         text.to_string_lossy().replace(char::is_control, " ")
     }
 
+    fn handle(&self, variable: u64) -> Result<u64, FaultKind> {
+        let mut handle = [0; 4];
+        self.read(variable, &mut handle)?;
+        Ok(1 << 32 | u64::from(u32::from_le_bytes(handle)))
+    }
+
+    fn image(&mut self, number: usize) -> Result<(), FaultKind> {
+        let ((op, shape), [handle, arguments @ ..]) = (IMAGE_ACCESSES[number], self.words);
+        let image = self.grid.settings.images.get((handle as usize).wrapping_sub(1)).and_then(Option::as_ref);
+        let results = texture::access(image.ok_or(FaultKind::NoImage(handle))?, op, shape, &arguments, self)?;
+        self.words[..results.len()].copy_from_slice(&results);
+        Ok(())
+    }
+
+    fn in_global(&self, address: u64, size: usize, writes: bool) -> Result<*mut u8, FaultKind> {
+        let access = Access { space: Space::Global, size: size as u64, alignment: 1, writes, holds_floats: false };
+        self.locate(access, 0, address).map(|(_, pointer)| pointer)
+    }
+
     fn print(&mut self, thread: u32, format: u64, arguments: u64) -> Result<u64, FaultKind> {
         let (text, count) = print::format(format, arguments, &|address| self.byte(thread, address))?;
         let mut output = self.grid.settings.output.lock().unwrap_or_else(PoisonError::into_inner);
         // A kernel cannot learn that its output was lost.
         _ = output.write_all(&text).and_then(|()| output.flush());
         Ok(count + 1)
+    }
+}
+
+impl Texels for Services<'_, '_> {
+    fn read(&self, address: u64, bytes: &mut [u8]) -> Result<(), FaultKind> {
+        // SAFETY: the bytes lie in an extent, to which Rust holds no reference.
+        self.in_global(address, bytes.len(), false).map(|from| unsafe { from.copy_to(bytes.as_mut_ptr(), bytes.len()) })
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<(), FaultKind> {
+        // SAFETY: as for `read`.
+        self.in_global(address, bytes.len(), true).map(|to| unsafe { to.copy_from(bytes.as_ptr(), bytes.len()) })
     }
 }

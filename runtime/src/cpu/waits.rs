@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use recubin_llvm::host::abi::{Barrier, Collective, OPERAND_SLOT, Point, RESULT_SLOT, Reduction, Wait, slot_stride};
+use recubin_llvm::host::abi::{
+    Barrier, Collective, EXITED, OPERAND_SLOT, Point, RESULT_SLOT, Reduction, Wait, slot_stride,
+};
 
 use super::block::{Run, Stop};
 use crate::FaultKind;
@@ -52,15 +54,26 @@ pub struct Waits {
     /// The lanes that wait for each operation: the warp, the operation, the lanes, and one of their addresses.
     pending: Vec<(usize, Collective, u32, u32)>,
     spare: Vec<Run>,
+    /// How often each thread has arrived at the cluster's barrier, if any has.
+    cluster: Vec<u32>,
+    /// How often all threads of the cluster's other blocks have.
+    pub elsewhere: u32,
 }
 
 impl Waits {
     pub fn new(threads: usize) -> Self {
-        Self { threads, arrived: Vec::new(), pending: Vec::new(), spare: Vec::new() }
+        Self { threads, arrived: Vec::new(), pending: Vec::new(), spare: Vec::new(), cluster: Vec::new(), elsewhere: 0 }
     }
 
     pub fn reset(&mut self) {
         self.arrived.clear();
+        self.cluster.clear();
+    }
+
+    /// How often all threads that have not ended have arrived at the cluster's barrier.
+    pub fn cluster_arrivals(&self, runs: &[Run]) -> u32 {
+        let live = runs.iter().filter(|run| run.point != EXITED).flat_map(|run| run.threads.clone());
+        live.map(|thread| self.cluster.get(thread).copied().unwrap_or(0)).min().unwrap_or(u32::MAX)
     }
 
     /// Takes back what [`Waits::release`] returned, to save an allocation.
@@ -101,6 +114,15 @@ impl Waits {
                         match same_warp.find(|other| other.1 == operation) {
                             Some(other) => other.2 |= lanes,
                             None => self.pending.push((warp, operation, lanes, point.origin)),
+                        }
+                    }
+                    Wait::Cluster(half) => {
+                        let passed = self.cluster_arrivals(runs).min(self.elsewhere);
+                        self.cluster.resize(self.threads, 0);
+                        for lane in each(lanes) {
+                            let arrivals = &mut self.cluster[32 * warp + lane];
+                            *arrivals += u32::from(half == Barrier::Arrive);
+                            ready[warp] |= u32::from(half == Barrier::Arrive || *arrivals <= passed) << lane;
                         }
                     }
                     Wait::Block | Wait::Barrier(_) => {}

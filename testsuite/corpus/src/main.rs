@@ -109,7 +109,7 @@ pub struct Run {
     /// Where to save the kernels that differ
     #[arg(long, value_name = "DIR", default_value = "target/corpus")]
     out: PathBuf,
-    /// Also print a line for each kernel that is refused or inconclusive, and each mutant that is missed
+    /// Also print a line for each kernel that is refused, inconclusive or measured, and each mutant that is missed
     #[arg(short, long)]
     verbose: bool,
     /// How many threads to use [default: all cores]

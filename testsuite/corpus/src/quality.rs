@@ -54,6 +54,12 @@ impl Measured {
     fn growth(&self) -> f64 {
         self.port.instructions as f64 / self.recompile.instructions as f64
     }
+
+    fn figures(&self) -> String {
+        let Self { port, recompile, .. } = self;
+        let instructions = format!("{:.2}x {:5} {:5}", self.growth(), port.instructions, recompile.instructions);
+        format!("{instructions}  {:3} {:3}", port.registers, recompile.registers)
+    }
 }
 
 /// By library, source and target.
@@ -79,6 +85,9 @@ impl Quality {
         for (&from, &to) in run.from.iter().flat_map(|from| run.to.iter().map(move |to| (from, to))) {
             let measured = batches.par_iter().with_max_len(1).map(|(ptx, kernels)| batch(run, ptx, kernels, from, to));
             let measured: Vec<_> = measured.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+            for kernel in measured.iter().filter(|_| run.verbose) {
+                say!("{}  {} {from} to {to}  {}", kernel.figures(), library.name, kernel.name);
+            }
             if !measured.is_empty() {
                 self.0.insert((library.name.clone(), from, to), measured);
             }
@@ -166,11 +175,9 @@ impl fmt::Display for Quality {
                 if all == 0 { "-".to_owned() } else { format!("{:.1}", 100.0 * known as f64 / all as f64) },
             )?;
         }
-        writeln!(f, "\nThe worst, as instructions in the port and in the recompile:")?;
+        writeln!(f, "\nThe worst, as instructions and then registers, in the port and in the recompile:")?;
         for (place, ((library, from, to), kernel)) in (1..).zip(self.worst()) {
-            let Measured { name, port, recompile, .. } = kernel;
-            let (port, recompile) = (port.instructions, recompile.instructions);
-            writeln!(f, "{place:2}. {:.2}x {port:5} {recompile:5}  {library} {from} to {to}  {name}", kernel.growth())?;
+            writeln!(f, "{place:2}. {}  {library} {from} to {to}  {}", kernel.figures(), kernel.name)?;
         }
         Ok(())
     }

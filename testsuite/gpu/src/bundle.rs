@@ -41,7 +41,7 @@ impl Bundle {
     }
 
     pub fn files(&self) -> Vec<File> {
-        let known = suites().into_iter().map(|suite| File {
+        let known = suites().into_iter().filter(|suite| suite.is_ordinary).map(|suite| File {
             name: suite.name,
             source: suite.source,
             generations: liftable(&GENERATIONS, suite.since),

@@ -87,6 +87,11 @@ KERNEL constant_variables(u64* out, u32 pick) {
   out[i] = odd_bytes[i % 3] + primes[i % 6] * primes[pick] + wide[i % 2] + wide[1] + odd_bytes[1];
 }
 
+// The words at its end have negative offsets in machine code.
+__constant__ u32 large_table[10000] = {5, 6};
+
+KERNEL large_constants(u32* out) { out[thread()] = large_table[thread()] + large_table[9990] + large_table[9900 + thread()]; }
+
 __device__ u32 squares[5] = {0, 1, 4, 9, 16};
 __device__ u32* into_squares = &squares[2];
 __device__ u32 scratch[64];

@@ -124,6 +124,49 @@ KERNEL lockstep_broadcast(const u32* in, u32* out) {
   out[thread()] = sum;
 }
 
+// The forms without a mask, which take whatever lanes run together.
+__device__ inline u32 ballot(bool vote) {
+  u32 lanes;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.ballot.b32 %0, p; }" : "=r"(lanes) : "r"(u32(vote)));
+  return lanes;
+}
+
+__device__ inline u32 shuffle(u32 x, u32 source) {
+  asm volatile("shfl.idx.b32 %0, %0, %1, 31;" : "+r"(x) : "r"(source));
+  return x;
+}
+
+KERNEL lockstep_scan_in_a_branch(const u32* in, u32* out) {
+  __shared__ volatile u32 sums[64];
+  u32 t = threadIdx.x, x = in[t];
+  if (lane() < 27) {
+    sums[t] = x;
+    for (u32 step = 1; step < 32; step *= 2)
+      if (lane() >= step) sums[t] += sums[t - step];
+    x = sums[t];
+  }
+  out[t] = x + shuffle(x, 26);
+}
+
+KERNEL lockstep_loop_with_breaks(const u32* in, u32* out) {
+  __shared__ volatile u32 offers[64];
+  u32 t = threadIdx.x, x = in[t], sum = 0;
+#pragma unroll 1
+  for (u32 round = 0; round < 6; round++) {
+    if (x % 7 == round) break;
+    offers[t] = x + round;
+    u32 highest = 31 - __clz(ballot(true));
+    sum += offers[t - lane() + highest] + shuffle(x, highest);
+  }
+  out[t] = sum + ballot(x & 1);
+}
+
+KERNEL lockstep_after_exits(const u32* in, u32* out) {
+  u32 x = in[thread()];
+  if (x % 3 == 0) return;
+  out[thread()] = ballot(x & 4) + shuffle(x, __ffs(ballot(true)) - 1);
+}
+
 // Every warp reaches each barrier, but not with all of its lanes: first under a guard, and then in a loop.
 KERNEL lockstep_partial_barrier(const u32* in, u32* out) {
   __shared__ volatile u32 slots[64];

@@ -8,6 +8,7 @@ mod case;
 mod cases;
 mod edges;
 pub mod instructions;
+mod nvjitlink;
 mod nvrtc;
 pub mod products;
 pub mod random;

@@ -7,23 +7,28 @@ use std::{fmt, fs, process::Command};
 use anyhow::{Result, ensure};
 use recubin_toolchain::{cache_dir, locate};
 
-use crate::nvrtc;
+use crate::{nvjitlink, nvrtc};
 
-/// A version of NVRTC and ptxas.
+/// A version of NVRTC and ptxas, and the option of NVRTC that chooses a kind of build.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Toolkit(&'static str);
+pub struct Toolkit(&'static str, Option<&'static str>);
 
 impl Toolkit {
     /// CUDA 11.8.
-    pub const OLD: Self = Self("11.8");
+    pub const OLD: Self = Self("11.8", None);
     /// CUDA 12.9.
-    pub const NEW: Self = Self("12.9");
+    pub const NEW: Self = Self("12.9", None);
+    /// CUDA 12.9 with `-G`.
+    pub const DEBUG: Self = Self("12.9", Some("--device-debug"));
+    /// CUDA 12.9 with `-rdc`, and then the device linker.
+    pub const LINKED: Self = Self("12.9", Some("--device-c"));
 
     /// Compiles CUDA C++ to PTX, without fusing multiplies and adds.
     pub fn ptx(self, source: &str, sm: u32) -> Result<String> {
         let library = locate(&format!("nvrtc-{self}"))?;
-        let options = [&format!("--gpu-architecture=compute_{sm}"), "--fmad=false"];
-        let path = cached((&library, options, source), "ptx", |path| {
+        let arch = format!("--gpu-architecture=compute_{sm}");
+        let options: Vec<&str> = [&arch, "--fmad=false"].into_iter().chain(self.1).collect();
+        let path = cached((&library, &options, source), "ptx", |path| {
             Ok(fs::write(path, nvrtc::compile(&library, self.0, source, &options)?)?)
         })?;
         Ok(fs::read_to_string(path)?)
@@ -31,7 +36,14 @@ impl Toolkit {
 
     /// Compiles PTX, without fusing multiplies and adds, and returns the path of the cubin in the cache.
     pub fn cubin(self, ptx: &str, sm: u32) -> Result<PathBuf> {
-        self.cubin_at(ptx, sm, "-O3")
+        match self {
+            Self::DEBUG => self.cubin_at(ptx, sm, "-g"),
+            Self::LINKED => {
+                let (library, object) = (locate("nvjitlink-12.9")?, fs::read(self.cubin_at(ptx, sm, "-c")?)?);
+                cached(&object, "cubin", |path| Ok(fs::write(path, nvjitlink::link(&library, &object, sm)?)?))
+            }
+            _ => self.cubin_at(ptx, sm, "-O3"),
+        }
     }
 
     /// The same at another level of optimisation.

@@ -3,7 +3,7 @@
 use crate::machine::memory::Memory;
 use crate::machine::{Fault, FaultKind, Fill, Launch, Machine, Schedule, coordinates};
 use crate::program::Program;
-use crate::program::layout::PARAMETERS;
+use crate::program::layout::{GRID_BARRIER, PARAMETERS};
 
 /// The most blocks in a launch.
 const BLOCK_LIMIT: u64 = 1 << 24;
@@ -93,6 +93,7 @@ impl Device {
             return Err(FaultKind::BadLaunch("it has more than 2^24 blocks").into());
         }
         self.load_variables(program);
+        self.write(GRID_BARRIER, &[0; 8]);
         // Machine code reads parameters in whole words, padding included.
         self.write(PARAMETERS, &vec![0xa5; program.layout.parameter_size.next_multiple_of(16) as usize]);
         for (place, bytes) in program.parameters().iter().zip(arguments) {

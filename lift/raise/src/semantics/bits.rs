@@ -17,6 +17,9 @@ pub fn mov(m: &mut Machine<'_>) -> Result {
 
 /// `R2UR [P,] d, a`. `P` is set in the lanes whose value was not the one taken. In a port each takes its own.
 pub fn to_uniform(m: &mut Machine<'_>) -> Result {
+    if m.has(Modifier::BROADCAST) {
+        return super::warp::broadcast(m);
+    }
     let differs = m.optional_predicate_destination()?;
     if !m.has(Modifier::OR) {
         m.write_predicate(differs, |m| m.bool(false));

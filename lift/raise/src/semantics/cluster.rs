@@ -50,9 +50,14 @@ impl Machine<'_> {
         if !self.program.has_clusters {
             return pointer;
         }
-        let low = self.low(address);
-        let rank = self.shr_imm(Sign::Unsigned, low, WINDOW_SIZE.ilog2());
+        let rank = self.named_rank(address);
         self.apply(Op::InBlock, &[pointer, rank])
+    }
+
+    /// The rank of the block that the generic `address` of shared memory lies in.
+    pub(super) fn named_rank(&mut self, address: Value) -> Value {
+        let low = self.low(address);
+        self.shr_imm(Sign::Unsigned, low, WINDOW_SIZE.ilog2())
     }
 }
 

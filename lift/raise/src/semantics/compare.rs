@@ -1,7 +1,7 @@
 //! Comparisons, and the instructions that put them into predicates and registers.
 
 use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
-use recubin_sass::{Modifier, Operand, OperandKind};
+use recubin_sass::{Modifier, Opcode, Operand, OperandKind};
 
 use super::operands::take_suffix;
 use super::{Machine, Result, float};
@@ -84,7 +84,10 @@ fn by_order(b: &mut Builder<'_>, outcomes: Outcomes, less: Value, equal: Value) 
 }
 
 fn float_comparison(m: &mut Machine<'_>, operands: [Value; 2]) -> Result<Value> {
-    let (outcomes, operands) = (m.expect(OUTCOMES)?, float::flushed(m, operands));
+    // `FCMP.GT` is printed without its outcome.
+    let outcomes =
+        if m.opcode == Opcode::FCMP { m.choose(OUTCOMES).unwrap_or(Outcomes::GT) } else { m.expect(OUTCOMES)? };
+    let operands = float::flushed(m, operands);
     Ok(m.make(Op::FCompare(outcomes), Type::Bool, &operands))
 }
 

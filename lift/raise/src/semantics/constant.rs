@@ -31,8 +31,9 @@ impl Tables {
 }
 
 impl<'a> Machine<'a> {
-    /// The word at `offset` in `bank`.
+    /// The word at `offset` in `bank`. The upper half of a bank has negative offsets.
     pub fn constant_word(&mut self, bank: u8, offset: u32) -> Result<Value> {
+        let offset = i16::try_from(offset.cast_signed()).map_or(offset, |short| short.cast_unsigned().into());
         let base = self.parameter_base();
         let word = match bank {
             _ if !offset.is_multiple_of(4) => None,

@@ -1,7 +1,7 @@
 //! Conversions between numeric types. Maxwell names both types; Volta leaves out `F32` and `S32`.
 
 use recubin_ir::{Builder, FloatMode, NarrowFormat, Op, Outcomes, Rounding, Sign, Type, Value};
-use recubin_sass::{Modifier, OperandKind};
+use recubin_sass::{Modifier, Opcode, OperandKind};
 
 use super::operands::INTEGER_TYPES;
 use super::{Machine, Result, float, narrow};
@@ -162,7 +162,9 @@ fn integer_source(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<(Va
         _ if width == 64 => m.integer_of(operand, Type::I64)?,
         _ => m.part_of(operand, sign, width)?,
     };
-    m.require(sign == Sign::Signed || width < 32 || !negate)?;
+    // The negation of an unsigned word takes one more bit, unless only its low bits are kept.
+    let wraps = m.opcode == Opcode::I2I && !m.peek(Modifier::SAT);
+    m.require(sign == Sign::Signed || width < 32 || !negate || wraps)?;
     if absolute && sign == Sign::Signed {
         value = m.apply(Op::Abs, &[value]);
     }

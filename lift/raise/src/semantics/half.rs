@@ -145,9 +145,15 @@ pub fn add(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
+/// `HMUL2`. With `.F32` the product is not rounded: ptxas 12.9 makes that of `mul` and `cvt` only where it may fuse.
 pub fn multiply(m: &mut Machine<'_>) -> Result {
     let (destination, format) = (m.destination()?, format(m));
     let (a, b, zero) = (pair(m, format)?, pair(m, format)?, m.i32(SIGNS));
+    if format == NarrowFormat::F16 && m.has(Modifier::F32) {
+        let factors = [a, b].map(|word| singles(m, format, word)[0]);
+        let product = m.apply(Op::FMul(FloatMode::IEEE), &factors);
+        return m.write(destination, product);
+    }
     finish(m, (destination, format), Op::FMul, &[a, b], [a, b, zero])
 }
 

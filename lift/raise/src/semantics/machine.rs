@@ -153,6 +153,11 @@ impl<'a> Machine<'a> {
         self.guard = Some(self.and(guard, condition));
     }
 
+    /// Runs the rest of the instruction in the whole group.
+    pub fn drop_guard(&mut self) {
+        self.guard = None;
+    }
+
     pub fn is_guarded(&self) -> bool {
         self.guard.is_some()
     }

@@ -331,14 +331,20 @@ pub fn store_unlocking(m: &mut Machine<'_>) -> Result {
     Ok(())
 }
 
-/// `QSPC P, RZ, [address]`: whether a generic address is in a space.
+/// `QSPC P, RZ, [address]`: whether a generic address is in a space. `.D` is the shared memory of the whole cluster.
 pub fn query_space(m: &mut Machine<'_>) -> Result {
-    let window =
-        m.expect(&[(Modifier::G, None), (Modifier::S, Some(Window::Shared)), (Modifier::L, Some(Window::Local))])?;
+    let (shared, own_block) = (Some(Window::Shared), m.peek(Modifier::S));
+    let spaces =
+        [(Modifier::G, None), (Modifier::S, shared), (Modifier::D, shared), (Modifier::L, Some(Window::Local))];
+    let window = m.expect(&spaces)?;
     let (destination, offset, address) = (m.predicate_destination()?, m.bare_operand()?, m.wide_address()?);
     m.require(offset == OperandKind::Register(Register::RZ))?;
-    m.require(window != Some(Window::Shared) || !m.program.has_clusters)?;
     m.write_predicate(destination, |m| match window {
+        Some(window) if own_block && m.program.has_clusters => {
+            let (is_in, [named, own]) = (m.is_in(address, window), [m.named_rank(address), m.rank()]);
+            let is_own = m.compare(Comparison::EQ, named, own);
+            m.and(is_in, is_own)
+        }
         Some(window) => m.is_in(address, window),
         None => is_global(m, address),
     });

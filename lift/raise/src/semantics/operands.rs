@@ -184,7 +184,7 @@ impl Machine<'_> {
             OperandKind::Integer(number) if index == 0 => self.relocated(number as u32),
             OperandKind::Float(number) if index == 0 => Ok(self.i32(number.to_bits(FloatFormat::F32) as u32)),
             OperandKind::Constant { bank, index: None, offset } => {
-                self.constant_word(bank, offset as u32 + 4 * u32::from(index))
+                self.constant_word(bank, (offset as u32).wrapping_add(4 * u32::from(index)))
             }
             _ => Err(self.unsupported()),
         }

@@ -32,6 +32,9 @@ pub fn operate(m: &mut Machine<'_>) -> Result {
     } else {
         // Barriers have a cache of their own, which the target's code looks after.
         m.expect(&[(Modifier::CCTL, ())])?;
+        if m.has(Modifier::IVALL) {
+            return start_by_store(m);
+        }
         m.expect(&[(Modifier::IV, ())])?;
         let barrier = m.window_pointer(Window::Shared)?;
         m.effect(Op::Phase(PhaseOp::End), &[barrier]);
@@ -44,11 +47,32 @@ fn start(m: &mut Machine<'_>) -> Result {
     m.expect(&[(Modifier::_64, ())])?;
     let (old, barrier, low) = (m.destination()?, m.window_pointer(Window::Shared)?, m.word()?);
     m.require(old.is_discarded())?;
-    let negated = m.shr_imm(Sign::Unsigned, low, 1);
-    let count = m.neg(negated);
-    let count = m.field(Sign::Unsigned, count, 0, COUNT_BITS);
+    let count = expected_arrivals(m, low);
     once(m, Op::Phase(PhaseOp::Start), &[barrier, count]);
     Ok(())
+}
+
+/// Debug builds store the state, fence, and then drop the whole cache of barriers.
+fn start_by_store(m: &mut Machine<'_>) -> Result {
+    let mut earlier = m
+        .effects_so_far()
+        .iter()
+        .rev()
+        .filter(|&&it| !matches!(m[it].op, Op::Async(AsyncOp::Commit | AsyncOp::Wait(_))));
+    let (Some(&fence), Some(&store)) = (earlier.next(), earlier.next()) else { return Err(m.unsupported()) };
+    let (Op::Store(_), &[guard, barrier, low, _]) = (m[store].op, &m[store].args[..]) else {
+        return Err(m.unsupported());
+    };
+    m.require(m[fence].op == Op::Async(AsyncOp::Fence) && m.ty(barrier) == Type::Ptr(Space::Shared))?;
+    let count = expected_arrivals(m, low);
+    (m[store].op, m[store].args) = (Op::Phase(PhaseOp::Start), [guard, barrier, count][..].into());
+    Ok(())
+}
+
+fn expected_arrivals(m: &mut Machine<'_>, low: Value) -> Value {
+    let negated = m.shr_imm(Sign::Unsigned, low, 1);
+    let count = m.neg(negated);
+    m.field(Sign::Unsigned, count, 0, COUNT_BITS)
 }
 
 /// `SYNCS.ARRIVE.AxTy d, [barrier], a` expects `y` bytes and arrives `x` times, where `R` is `a` and `X` is minus `a`.

@@ -174,6 +174,18 @@ pub fn leader(m: &mut Machine<'_>, stands: Value) -> (Value, Value) {
     (leader, m.compare(recubin_ir::Comparison::EQ, lane, leader))
 }
 
+/// `@P R2UR.BROADCAST d, a`: the whole group gets the value of the lane where `P` holds, if there is one.
+pub fn broadcast(m: &mut Machine<'_>) -> Result {
+    let (destination, value, stands) = (m.destination()?, m.word()?, m.guard());
+    m.drop_guard();
+    let (source, _) = leader(m, stands);
+    let last = m.i32(31);
+    let shuffle = collective(m, Op::Shuffle(Shuffle::Index), &[value, source, last]);
+    let (taken, is_any) = (m.result(shuffle, 0, Type::I32), m.compare_imm(Comparison::NE, source, 32));
+    m.narrow_guard(is_any);
+    m.write(destination, taken)
+}
+
 /// An operation of the lanes that run the instruction.
 fn collective(m: &mut Machine<'_>, op: Op, operands: &[Value]) -> Value {
     let lanes = m.active_lanes();

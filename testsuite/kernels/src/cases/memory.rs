@@ -64,6 +64,7 @@ fn variables() -> Vec<Case> {
     let literals = (0..8).map(|i| [0.1_f64, -2.5e100, 3.3, 7e-9][i % 4] * 1.234_567_890_1);
     vec![
         Case::new("constant_variables", 1, 32, [output(constants), value(3)]),
+        Case::new("large_constants", 1, 3, [output([5, 6, 0])]),
         Case::new("device_variables", 1, 64, [output(globals)]),
         Case::new("literal_table", 1, 8, [output(literals)]),
     ]

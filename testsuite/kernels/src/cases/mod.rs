@@ -7,6 +7,7 @@ mod control;
 mod float;
 mod independent;
 mod integer;
+mod launch;
 mod matrix;
 mod memory;
 mod phase;
@@ -24,6 +25,8 @@ pub struct Suite {
     pub source: &'static str,
     /// The oldest generation that it compiles for.
     pub since: u32,
+    /// Whether a plain launch on any GPU serves.
+    pub is_ordinary: bool,
     cases: fn() -> Vec<Case>,
 }
 
@@ -46,13 +49,14 @@ pub fn suites() -> Vec<Suite> {
                     include_str!(concat!("../../cuda/", stringify!($name), ".cu")),
                 ),
                 since: $sm,
+                is_ordinary: stringify!($name) != "launch",
                 cases: $name::cases,
             }),*]
         };
     }
     suites![
         integer since 35, float since 35, memory since 35, atomic since 35, control since 35, calls since 35, warp since 35,
-        independent since 70, matrix since 70, phase since 80, cluster since 90
+        launch since 35, independent since 70, matrix since 70, phase since 80, cluster since 90
     ]
 }
 

@@ -30,11 +30,7 @@ fn with_masks() -> Vec<Case> {
             let highest = |round| warp.inputs[warp.ballot(|x| x % 7 > round).ilog2() as usize];
             [wrapping_sum((0..warp.x % 7).map(|round| highest(round) % 7 - round))]
         }),
-        warps("collectives_after_exits", |warp| {
-            let stays = |x: u32| !x.is_multiple_of(3);
-            let result = warp.ballot(|x| stays(x) && x & 4 != 0).wrapping_add(warp.first(stays));
-            [if stays(warp.x) { result } else { UNWRITTEN }]
-        }),
+        warps("collectives_after_exits", after_exits),
         warps("collectives_in_a_call", |warp| {
             let scrambled = |&x: &u32| (0..x % 4).fold(x, |x, _| x.wrapping_mul(5).wrapping_add(1));
             [wrapping_sum(warp.inputs.iter().map(scrambled).chain(0..32))]
@@ -46,6 +42,12 @@ fn with_masks() -> Vec<Case> {
             [[1, 2, 4, 8, 16].into_iter().fold(warp.inputs.to_vec(), exchange)[warp.lane]]
         }),
     ]
+}
+
+fn after_exits(warp: &Warp<'_>) -> [u32; 1] {
+    let stays = |x: u32| !x.is_multiple_of(3);
+    let result = warp.ballot(|x| stays(x) && x & 4 != 0).wrapping_add(warp.first(stays));
+    [if stays(warp.x) { result } else { UNWRITTEN }]
 }
 
 fn converged() -> Vec<Case> {
@@ -60,6 +62,16 @@ fn converged() -> Vec<Case> {
         warps("active_lanes_in_a_loop", |warp| [0, 1, 2, 3].map(|round| active(warp, &|x| round < x % 5))),
         before_volta(Case::new("lockstep_reduction", 3, 64, [input(&words), output(sums)])),
         before_volta(Case::new("lockstep_partial_barrier", 1, 64, [input(&words[..64]), output(swapped)])),
+        before_volta(warps("lockstep_after_exits", after_exits)),
+        before_volta(warps("lockstep_scan_in_a_branch", |warp| {
+            let sum = |lane: usize| wrapping_sum(warp.inputs[..=lane].iter().copied());
+            [sum(26).wrapping_add(if warp.lane < 27 { sum(warp.lane) } else { warp.x })]
+        })),
+        before_volta(warps("lockstep_loop_with_breaks", |warp| {
+            let highest = |round| warp.inputs[warp.ballot(|x| x % 7 > round).ilog2() as usize];
+            let terms = (0..warp.x % 7).flat_map(|round| [highest(round), highest(round), round]);
+            [wrapping_sum(terms.chain([warp.ballot(|x| x & 1 != 0)]))]
+        })),
         before_volta(warps("lockstep_broadcast", |warp| {
             [warp.inputs.iter().step_by(5).fold(0_u32, |sum, &x| sum.wrapping_mul(3).wrapping_add(x))]
         })),

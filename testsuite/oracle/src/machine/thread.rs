@@ -272,6 +272,7 @@ impl Machine<'_> {
                 Special::Clusters(axis) => self.launch.grid[axis] / self.cluster_size()[axis],
                 Special::ClusterRank => self.rank(block),
                 Special::ClusterBlocks => self.cluster_size().iter().product(),
+                Special::IsExplicitCluster => self.program.cluster_size.is_some().into(),
                 Special::Lane => lane,
                 Special::Warp => thread.index / 32,
                 Special::LaneMask(wanted) => {

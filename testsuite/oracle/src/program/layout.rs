@@ -17,6 +17,8 @@ pub const RUNTIME: Range<u64> = 0x3000_0000_0000..VARIABLES;
 const VARIABLES: u64 = 0x4000_0000_0000;
 const FUNCTIONS: u64 = 0x6000_0000_0000;
 const WINDOWS: u64 = 0x7f00_0000_0000;
+/// The words that `grid.sync()` counts in.
+pub const GRID_BARRIER: u64 = 0x7d00_8000_0000;
 /// Where the bytes of the kernel's parameters live in global memory.
 pub const PARAMETERS: u64 = 0x7e00_0000_0000;
 const WINDOW_SIZE: u64 = 1 << 24;

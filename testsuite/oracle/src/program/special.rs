@@ -1,5 +1,7 @@
 //! Special registers, and the other values that are fixed when a thread enters a function.
 
+use super::layout::GRID_BARRIER;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Special {
     Thread(usize),
@@ -10,6 +12,7 @@ pub enum Special {
     Clusters(usize),
     ClusterRank,
     ClusterBlocks,
+    IsExplicitCluster,
     Lane,
     Warp,
     /// The lanes below, equal to and above this one that are in the mask.
@@ -50,9 +53,12 @@ impl Special {
             "WARP_SZ" => Self::Fixed(32),
             "%nwarpid" => Self::Fixed(64),
             "%nsmid" | "%gridid" => Self::Fixed(1),
+            "%envreg1" => Self::Fixed((GRID_BARRIER >> 32) as u32),
+            "%envreg2" => Self::Fixed(GRID_BARRIER as u32),
             "%smid" => Self::Fixed(0),
             "%cluster_ctarank" => Self::ClusterRank,
             "%cluster_nctarank" => Self::ClusterBlocks,
+            "%is_explicit_cluster" => Self::IsExplicitCluster,
             _ => return None,
         })
     }
