@@ -68,10 +68,10 @@ pub use load::{best_image, load, runs_on, serves};
 pub use program::{Argument, Program};
 pub use recubin_llvm::{Backend, Passes, Ptxas, Target};
 pub use recubin_raise::Recovery;
+pub use recubin_runtime::{Addressing, ChannelKind, Cpu, CpuOptions, Device, Gpu, Image, Launch, TexelFormat};
 pub use translate::{
     Addition, Assembled, Bitcode, KernelStatus, Refusal, Source, Translation, Translator, fatbin_with,
 };
-pub use recubin_runtime::{Addressing, ChannelKind, Cpu, CpuOptions, Device, Gpu, Image, Launch, TexelFormat};
 pub use {
     recubin_binary as binary, recubin_ir as ir, recubin_llvm as llvm, recubin_raise as raise,
     recubin_runtime as runtime, recubin_sass as sass,
