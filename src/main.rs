@@ -29,6 +29,7 @@ fn main() -> ExitCode {
     match pool.stack_size(8 << 20).build_global().map_err(anyhow::Error::from).and_then(|()| command.run()) {
         Ok(Outcome::Done) => ExitCode::SUCCESS,
         Ok(Outcome::Refusals) => ExitCode::from(1),
+        Ok(Outcome::Like(program)) => ExitCode::from(program.imitate()),
         // The reader has seen enough, as `head` does.
         Err(error) if error.downcast_ref::<std::io::Error>().is_some_and(|e| e.kind() == ErrorKind::BrokenPipe) => {
             ExitCode::SUCCESS

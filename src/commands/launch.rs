@@ -45,7 +45,7 @@ fn sizes(text: &str) -> Result<[u32; 3], String> {
     Ok(std::array::from_fn(|axis| given.get(axis).copied().unwrap_or(1)))
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).ok_or("write a number of seconds")
 }
 

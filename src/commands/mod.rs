@@ -2,8 +2,10 @@
 
 mod argument;
 mod asm;
+mod attached;
 mod cost;
 mod disasm;
+mod exec;
 mod info;
 mod input;
 mod launch;
@@ -29,6 +31,7 @@ pub enum Command {
     Port(port::Args),
     Run(run::Args),
     Verify(verify::Args),
+    Exec(exec::Args),
     /// Runs LLVM for another recubin process
     #[command(hide = true)]
     Worker,
@@ -39,6 +42,8 @@ pub enum Outcome {
     Done,
     /// Exit status 1: a kernel was refused, went wrong, or differs.
     Refusals,
+    /// As the program that was run did.
+    Like(recubin_attach::Ended),
 }
 
 impl Command {
@@ -52,6 +57,7 @@ impl Command {
             Self::Port(args) => port::run(&args),
             Self::Run(args) => run::run(&args),
             Self::Verify(args) => verify::run(&args),
+            Self::Exec(args) => exec::run(&args),
             Self::Worker => Ok(recubin::llvm::serve().map(|()| Outcome::Done)?),
         }
     }

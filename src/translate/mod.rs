@@ -165,6 +165,11 @@ impl Translator<'_> {
         Ok(assembled)
     }
 
+    /// Compiles PTX, through the cache.
+    pub fn assemble_ptx(&self, ptx: &str, target: Target, ptxas: &Ptxas) -> Result<Vec<u8>> {
+        cached::assemble(self, ptx, target, ptxas)
+    }
+
     /// The names of the kernels in LLVM bitcode or text.
     pub fn kernel_names(&self, ir: &[u8]) -> Result<Vec<String>> {
         supplied::kernel_names(self, ir)

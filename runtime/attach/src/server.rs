@@ -63,12 +63,11 @@ impl<S: Service> Server<S> {
     }
 
     /// Waits for the processes that have made calls, since they may outlast the one that was started.
-    pub fn finish(&self) -> &S {
+    pub fn finish(&self) {
         // A connection can stay open in a child that never uses it.
         while self.processes().values().any(|process| process.connections > 0 && kill(process.id, None).is_ok()) {
             std::thread::sleep(Duration::from_millis(2));
         }
-        &self.service
     }
 
     fn converse(&self, mut socket: &UnixStream) -> io::Result<()> {
