@@ -3,6 +3,7 @@
 mod cached;
 mod fatbin;
 mod lifted;
+mod registers;
 mod supplied;
 
 use std::fmt;
@@ -149,7 +150,14 @@ impl Translator<'_> {
         let source = source.into();
         let attempt = |judge| {
             let ported = self.ptx(source, target, judge)?;
-            ported.try_map(|ptx| Ok(Assembled { cubin: cached::assemble(self, &ptx, target, ptxas)?, ptx }))
+            let assemble = |ptx: &str| cached::assemble(self, ptx, target, ptxas);
+            ported.try_map(|ptx| {
+                let cubin = match source {
+                    Source::Cubin(original) => registers::assemble(original, &ptx, assemble),
+                    Source::Llvm { .. } => assemble(&ptx),
+                };
+                Ok(Assembled { cubin: cubin?, ptx })
+            })
         };
         let mut assembled = match attempt(None) {
             Err(crate::Error::Backend(recubin_llvm::Error::Rejected(_))) => attempt(Some(ptxas)),

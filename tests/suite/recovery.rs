@@ -1,6 +1,6 @@
 //! Each expansion that ptxas makes of one PTX instruction comes back as the one LLVM operation.
 
-use recubin::{Passes, Translator};
+use recubin::{Bitcode, Passes, Translation, Translator};
 use recubin_kernels::Toolkit;
 
 use crate::compiled::{Compiled, assert_none, for_generations, translator};
@@ -10,7 +10,9 @@ for_generations! { expansions_are_recovered:
 }
 
 /// PTX that makes `%r` from `%a` and `%b`, their types, what the IR must hold, and how much arithmetic at most.
-const CASES: &[(&str, &str, &str, &str, usize)] = &[
+type Expansion<'a> = (&'a str, &'a str, &'a str, &'a str, usize);
+
+const CASES: &[Expansion<'_>] = &[
     ("mul.lo.s32 %r, %a, %b;", "b32", "b32", "mul i32", 1),
     ("mul.hi.s32 %r, %a, %b;", "b32", "b32", "mul i64", 2),
     ("mul.hi.u32 %r, %a, 0x92492493;", "b32", "b32", "mul i64", 2),
@@ -22,6 +24,8 @@ const CASES: &[(&str, &str, &str, &str, usize)] = &[
     ("shr.s64 %r, %a, 5;", "b64", "b64", "ashr i64", 1),
     ("setp.lt.s64 %p, %a, %b; selp.b32 %r, 3, 5, %p;", "b64", "b32", " i64 %", 1),
     ("xor.b32 %r, %a, %b;", "b32", "b32", "xor i32", 1),
+    ("prmt.b32 %r, %a, 0, 0x9910;", "b32", "b32", "ashr i32", 2),
+    ("prmt.b32 %r, %a, 0, 0x7771;", "b32", "b32", "and i32", 2),
     ("div.rn.f32 %r, %a, %b;", "f32", "f32", "fdiv float", 1),
     ("div.rn.f64 %r, %a, %b;", "f64", "f64", "fdiv double", 1),
     ("rcp.rn.f32 %r, %a;", "f32", "f32", "fdiv float 1.0", 1),
@@ -30,10 +34,12 @@ const CASES: &[(&str, &str, &str, &str, usize)] = &[
     ("sqrt.rn.f64 %r, %a;", "f64", "f64", "@llvm.sqrt.f64", 1),
     ("div.u32 %r, %a, %b;", "b32", "b32", "@recubin.div.u32", 1),
     ("rem.u32 %r, %a, %b;", "b32", "b32", "@recubin.rem.u32", 1),
+    ("div.s32 %r, %a, %b;", "b32", "b32", "@recubin.div.s32", 1),
+    ("rem.s32 %r, %a, %b;", "b32", "b32", "@recubin.rem.s32", 1),
+    ("mul.lo.s32 %r, %a, 0x14e9dd;", "b32", "b32", "mul i32", 1),
 ];
 
-fn kernel(index: usize) -> String {
-    let (code, from, to, ..) = CASES[index];
+fn kernel(index: usize, (code, from, to, ..): Expansion<'_>) -> String {
     format!(
         ".visible .entry k{index}(.param .u64 first, .param .u64 second) {{
             .reg .b64 %in, %out; .reg .{from} %a, %b; .reg .{to} %r; .reg .pred %p;
@@ -45,15 +51,19 @@ fn kernel(index: usize) -> String {
     )
 }
 
+fn lift(toolkit: Toolkit, sm: u32, kernels: &str) -> (Compiled, Translation<Bitcode>) {
+    let version = if toolkit == Toolkit::OLD { "7.8" } else { "8.8" };
+    let compiled = Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
+    let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
+    let lifted = translator.lift(&compiled.cubin).unwrap();
+    (compiled, lifted)
+}
+
 fn expansions_are_recovered(toolkit: Toolkit, sm: u32) {
     const ARITHMETIC: [&str; 14] =
         ["add", "sub", "mul", "shl", "lshr", "ashr", "and", "or", "xor", "icmp", "fadd", "fmul", "fdiv", "call"];
-    let version = if toolkit == Toolkit::OLD { "7.8" } else { "8.8" };
-    let kernels: String = (0..CASES.len()).map(kernel).collect();
-    let compiled =
-        Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
-    let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
-    let lifted = translator.lift(&compiled.cubin).unwrap();
+    let kernels: String = CASES.iter().enumerate().map(|(index, &case)| kernel(index, case)).collect();
+    let (compiled, lifted) = lift(toolkit, sm, &kernels);
     let text = lifted.output.to_text().unwrap();
     assert_none(&compiled.failures(&lifted, |name| {
         let (code, .., wanted, most) = CASES[name[1..].parse::<usize>().unwrap()];
@@ -63,6 +73,18 @@ fn expansions_are_recovered(toolkit: Toolkit, sm: u32) {
         let is_good = body.contains(wanted) && count <= most && !body.contains("inttoptr");
         if is_good { Ok(()) } else { Err(format!("{code} became {count} operations, or lacks {wanted:?}")) }
     }));
+}
+
+#[test]
+fn the_routines_for_long_division_are_recovered() {
+    for (toolkit, sm) in [(Toolkit::OLD, 35), (Toolkit::OLD, 50), (Toolkit::OLD, 80), (Toolkit::NEW, 61), (Toolkit::NEW, 120)] {
+        for operation in ["div.u64", "rem.u64", "div.s64", "rem.s64"] {
+            let code = format!("{operation} %r, %a, %b;");
+            let (_, lifted) = lift(toolkit, sm, &kernel(0, (&code, "b64", "b64", "", 0)));
+            let text = lifted.output.to_text().unwrap();
+            assert!(text.contains(&format!("@recubin.{operation}(")) && !text.contains("rcp.approx"), "sm_{sm}: {text}");
+        }
+    }
 }
 
 #[test]

@@ -126,6 +126,11 @@ impl Cfg {
         self.places[block].rank
     }
 
+    /// The position in a walk down the tree of dominators.
+    pub fn preorder(&self, block: Block) -> u32 {
+        self.places[block].first
+    }
+
     pub fn dominator(&self, block: Block) -> Option<Block> {
         self.places[block].dominator
     }

@@ -167,6 +167,11 @@ impl Function {
         self.nodes.push(Node { op, ty: Type::Effect, args, origin })
     }
 
+    /// A pure node like `value` that is not shared with it, and so gets a place of its own.
+    pub fn add_copy(&mut self, value: Value, origin: u32) -> Value {
+        self.nodes.push(Node { origin, ..self[value].clone() })
+    }
+
     /// The one pure node of this form.
     pub(crate) fn intern(&mut self, op: Op, ty: Type, args: &[Value], origin: u32) -> Value {
         let hash = hash(op, ty, args);

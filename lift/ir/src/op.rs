@@ -29,9 +29,9 @@ pub enum Op {
     Add,
     Sub,
     Mul,
-    /// Of unsigned words. Both give all ones for a divisor of zero.
-    Quotient,
-    Remainder,
+    /// Both give all ones for a divisor of zero, and wrap on the most negative number.
+    Quotient(Sign),
+    Remainder(Sign),
     And,
     Or,
     Xor,

@@ -93,7 +93,7 @@ fn is_well_typed(f: &Function, op: Op, ty: Type, args: &[Type]) -> bool {
         (Special(_), []) => ty == I32,
         (Address(_), []) => ty.is_pointer(),
         (Phi | Copy, _) => all_same(args.len()),
-        (Add | Sub | Mul | Quotient | Remainder | And | Or | Xor | Min(_) | Max(_), _) => {
+        (Add | Sub | Mul | Quotient(_) | Remainder(_) | And | Or | Xor | Min(_) | Max(_), _) => {
             ty.is_integer() && all_same(2)
         }
         (Shl | Shr(_), &[x, I32]) => ty.is_integer() && x == ty,

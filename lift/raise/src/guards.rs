@@ -8,7 +8,7 @@ use recubin_ir::{Access, Block, Builder, EntityRef, Function, Node, Op, Schedule
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many segments back an instruction may move to join its own.
-const MAX_REACH: usize = 4;
+const MAX_REACH: usize = 16;
 
 struct Segment {
     guard: Value,

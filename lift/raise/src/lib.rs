@@ -19,6 +19,7 @@ mod signature;
 mod state;
 mod transfer;
 mod translate;
+mod unshare;
 mod variables;
 
 use recubin_binary::{self as binary, Cubin};
@@ -97,6 +98,7 @@ impl<'a> Lifter<'a> {
             if let Some(address) = function.live_values().iter().find_map(unknown) {
                 return Err(program.refuse_at(address, Reason::UnknownResult));
             }
+            unshare::run(function);
             guards::to_branches(function);
             if cfg!(debug_assertions) {
                 ir::verify(function).map_err(|error| Reason::Bug(error.to_string()))?;

@@ -15,8 +15,10 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, ty: Type, args: &[Val<'c>], constant: O
         Op::Add => code.binary(L::Add, x, y),
         Op::Sub => code.binary(L::Sub, x, y),
         Op::Mul => code.binary(L::Mul, x, y),
-        Op::Quotient => code.intrinsic(&[helpers::PREFIX, "div.u32"], ty, args),
-        Op::Remainder => code.intrinsic(&[helpers::PREFIX, "rem.u32"], ty, args),
+        Op::Quotient(sign) | Op::Remainder(sign) => {
+            let (name, bits) = (if op == Op::Quotient(sign) { "div." } else { "rem." }, ty.bits().to_string());
+            code.intrinsic(&[helpers::PREFIX, name, by_sign(sign, "s", "u"), &bits], ty, args)
+        }
         Op::And => code.binary(L::And, x, y),
         Op::Or => code.binary(L::Or, x, y),
         Op::Xor => code.binary(L::Xor, x, y),

@@ -57,21 +57,3 @@ define linkonce_odr <2 x half> @recubin.fma.rn.ftz.f16x2(<2 x half> %a, <2 x hal
   %result = call <2 x half> @recubin.flush.v2f16(<2 x half> %sum)
   ret <2 x half> %result
 }
-
-; A divisor of zero gives all ones, as it does in what ptxas makes of div.u32.
-define linkonce_odr i32 @recubin.div.u32(i32 %n, i32 %d) #0 {
-  %is.zero = icmp eq i32 %d, 0
-  %safe = select i1 %is.zero, i32 1, i32 %d
-  %value = udiv i32 %n, %safe
-  %result = select i1 %is.zero, i32 -1, i32 %value
-  ret i32 %result
-}
-
-; A divisor of zero gives all ones, as it does in what ptxas makes of rem.u32.
-define linkonce_odr i32 @recubin.rem.u32(i32 %n, i32 %d) #0 {
-  %is.zero = icmp eq i32 %d, 0
-  %safe = select i1 %is.zero, i32 1, i32 %d
-  %value = urem i32 %n, %safe
-  %result = select i1 %is.zero, i32 -1, i32 %value
-  ret i32 %result
-}

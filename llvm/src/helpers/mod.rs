@@ -5,6 +5,7 @@
 //! lacks is replaced by the helper of the same name.
 
 mod convert;
+mod division;
 pub mod image;
 mod lanes;
 pub mod matrix;
@@ -35,9 +36,7 @@ pub fn inline(name: &str, sm: u32) -> Option<Inline> {
         ["cvt", ref rest @ ..] => convert::inline(rest),
         ["image", ref rest @ ..] => image::inline(rest),
         ["narrow", ref rest @ ..] => narrow::inline(rest, sm),
-        [op @ ("div" | "rem"), "u32"] => {
-            Some(Inline { text: format!("{op}.u32 $0, $1, $2;"), constraints: "=r,r,r".into() })
-        }
+        [op @ ("div" | "rem"), ty @ ("u32" | "s32" | "u64" | "s64")] => Some(division::inline(op, ty)),
         _ => matrix::Operation::named(name).filter(|it| sm >= it.introduced())?.ptx(),
     }
 }
@@ -51,6 +50,7 @@ pub fn definition(name: &str) -> Option<String> {
         ["cvt", ref rest @ ..] => convert::definition(name, rest),
         ["image", ref rest @ ..] => image::definition(name, rest),
         ["narrow", ref rest @ ..] => narrow::definition(name, rest),
+        [op @ ("div" | "rem"), ty @ ("u32" | "s32" | "u64" | "s64")] => Some(division::definition(name, op, ty)),
         ["idp4a", first, second] => Some(lanes::dot(name, [first, second])),
         ["match", "any", "sync", ty @ ("i32" | "i64")] => Some(lanes::match_any(name, ty)),
         ["redux", "sync", op] => lanes::reduce(name, op),

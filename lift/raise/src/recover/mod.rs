@@ -1,7 +1,9 @@
 //! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
 
+mod bytes;
 mod division;
 mod expansions;
+mod long_division;
 mod multiplies;
 mod sums;
 mod types;
@@ -10,7 +12,7 @@ mod wide;
 use std::fmt;
 use std::str::FromStr;
 
-use recubin_ir::{Kernel, Op, Rounding, Sign, Symbol, Variable};
+use recubin_ir::{Approximation, Kernel, Op, Symbol, Variable};
 
 /// One step of recovery.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +21,9 @@ pub enum Step {
     Expansions,
     /// Chains of 16-bit products become multiplications.
     Multiplies,
-    /// The estimates and corrections of unsigned integer division become single operations.
+    /// Permutations that only extend a byte or a half become shifts and masks.
+    Bytes,
+    /// The estimates and corrections of integer division become single operations.
     Division,
     /// Words and carries become 64-bit operations.
     Wide,
@@ -29,7 +33,7 @@ pub enum Step {
 
 impl Step {
     /// In the order in which they run.
-    pub const ALL: [Self; 5] = [Self::Expansions, Self::Multiplies, Self::Division, Self::Wide, Self::Types];
+    pub const ALL: [Self; 6] = [Self::Expansions, Self::Multiplies, Self::Bytes, Self::Division, Self::Wide, Self::Types];
 
     fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
         if self == Self::Expansions {
@@ -41,10 +45,15 @@ impl Step {
             let has = |wanted: fn(Op) -> bool| function.ops().any(wanted);
             match self {
                 Self::Multiplies if !has(|op| matches!(op, Op::Half { .. })) => {}
-                Self::Division if !has(|op| op == Op::FromInteger(Sign::Unsigned, Rounding::Up)) => {}
+                Self::Division if !has(|op| op == Op::Approximate(Approximation::Reciprocal)) => {}
+                Self::Bytes if !has(|op| op == Op::Permute) => {}
                 Self::Expansions => {}
+                Self::Bytes => function.rewrite(bytes::rules),
                 Self::Multiplies => function.rewrite(multiplies::rules),
-                Self::Division => function.rewrite(division::rules),
+                Self::Division => {
+ long_division::run(function);
+ function.rewrite(division::rules);
+}
                 Self::Wide => wide::run(function, &|op| match op {
                     Op::Argument(index) if is_kernel => parameters[index as usize].alignment,
                     Op::Address(Symbol::Variable(index)) => variables[index as usize].alignment,

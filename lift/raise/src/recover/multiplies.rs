@@ -21,7 +21,7 @@ pub fn rules(b: &mut Builder<'_>, op: Op, ty: Type, args: &[Value]) -> Option<Va
         }
         (Op::Add, &[x, y]) => [(x, y), (y, x)]
             .into_iter()
-            .find_map(|(term, others)| complete_product(b, term, others).or_else(|| cancel(b, term, others))),
+            .find_map(|(term, others)| complete_product(b, term, others).or_else(|| complete_constant(b, term, others)).or_else(|| cancel(b, term, others))),
         (Op::Truncate, &[x]) => high_product(b, x),
         _ => None,
     }
@@ -68,6 +68,16 @@ fn complete_product(b: &mut Builder<'_>, term: Value, others: Value) -> Option<V
         let whole = b.mul(a, y);
         Some(b.add(whole, rest))
     })
+}
+
+/// `(low(a) * m << 16) + a * n` is `a` times a constant of more than sixteen bits.
+fn complete_constant(b: &mut Builder<'_>, term: Value, others: Value) -> Option<Value> {
+    let (product, 16) = b.with_constant(term, Op::Shl)? else { return None };
+    let (low, upper) = b.with_constant(product, Op::Mul).unwrap_or((product, 1));
+    let [a] = b.matches(low, LOW)?;
+    let (rest, (_, lower)) = take_term(b, others, &mut |b, term| b.with_constant(term, Op::Mul).filter(|it| it.0 == a))?;
+    let whole = b.mul_imm(a, (upper << 16) + lower);
+    Some(b.add(whole, rest))
 }
 
 /// `(x - y) + y`, which [`high_product`] leaves.

@@ -152,6 +152,15 @@ impl Retyper<'_> {
                 }
                 Some(self.b.offset(base, offset))
             }
+            Op::And if ty.is_pointer() => {
+                let mask = self.b.constant(args[1]).filter(|mask| mask.wrapping_neg().is_power_of_two())?;
+                let base = self.convert(args[0], ty, depth);
+                self.b.origin = origin;
+                // LLVM 22 crashes when it infers the space of a `ptrmask`.
+                let excess = self.b.and_imm(args[0], !mask);
+                let back = self.b.neg(excess);
+                Some(self.b.offset(base, back))
+            }
             Op::Select => {
                 let [x, y] = [args[1], args[2]].map(|arm| self.convert(arm, ty, depth));
                 self.b.origin = origin;
@@ -168,6 +177,11 @@ impl Retyper<'_> {
                     *self.sources.entry(value).or_insert(if ty.is_pointer() { Type::Ptr(Space::Global) } else { ty });
                 let argument = self.b.make(op, ty, &[]);
                 Some(self.stand_in(value, argument))
+            }
+            Op::LoadInvariant if ty.is_pointer() && self.b.ty(args[0]) == Type::Ptr(Space::Parameter) => {
+                self.b.origin = origin;
+                let field = self.b.make(op, Type::Ptr(Space::Global), &args);
+                Some(self.stand_in(value, field))
             }
             Op::LoadInvariant => {
                 self.b.origin = origin;

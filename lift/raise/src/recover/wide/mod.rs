@@ -6,6 +6,7 @@
 
 mod compare;
 mod sum;
+mod words;
 
 use recubin_ir::{Block, Builder, Function, Op, Sign, Type, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,6 +31,8 @@ struct Widener<'a, 'f> {
     loads: FxHashSet<Value>,
     replacements: FxHashMap<Value, Value>,
     depth: u32,
+    /// What one load of two words says of them.
+    of_loads: Affinity,
 }
 
 pub fn run(function: &mut Function, alignment: Alignment<'_>) {
@@ -44,12 +47,14 @@ pub fn run(function: &mut Function, alignment: Alignment<'_>) {
         loads: FxHashSet::default(),
         replacements: FxHashMap::default(),
         depth: 0,
+        of_loads: Affinity::Sure,
     };
     for &value in &live {
         widener.visit(value);
     }
     widener.finish(&live);
     function.rewrite(Builder::NO_RULES);
+    words::reuse(function);
 }
 
 impl Widener<'_, '_> {
@@ -74,11 +79,13 @@ impl Widener<'_, '_> {
     /// Stores whole numbers if all the words come from such.
     fn store(&mut self, store: Value) {
         let words = self.b[store].args[2..].to_vec();
-        if words
-            .chunks(2)
-            .all(|pair| self.b.constant(pair[1]).is_none() && self.affinity(pair[0], pair[1], 0) == Affinity::Sure)
-            && words.chunks(2).any(|pair| self.b.result_of(pair[0]).is_none())
-        {
+        let mut is_whole = |pair: &[Value], of_loads| {
+            self.of_loads = of_loads;
+            self.b.constant(pair[1]).is_none() && self.affinity(pair[0], pair[1], 0) == Affinity::Sure
+        };
+        // Words that are only loaded, chosen and masked together may as well be a vector.
+        let is_computed = words.chunks(2).any(|pair| is_whole(pair, Affinity::Possible));
+        if words.chunks(2).all(|pair| is_whole(pair, Affinity::Sure)) && is_computed {
             let wholes: Vec<Value> = words.chunks(2).map(|pair| self.widen(pair[0], pair[1])).collect();
             self.b[store].args.truncate(2);
             self.b[store].args.extend(wholes);
@@ -146,7 +153,7 @@ impl Widener<'_, '_> {
         {
             return (x == y && b.ty(x) == Type::Bool).then(|| b.resize(Sign::Signed, x, Type::I64));
         }
-        self.parameter(low, high).or_else(|| self.sum(low, high))
+        self.aligned(low, high).or_else(|| self.parameter(low, high)).or_else(|| self.sum(low, high))
     }
 
     /// The number whose words these are because both took the same way: one load, one choice, one block's phis.
@@ -181,6 +188,14 @@ impl Widener<'_, '_> {
         }
     }
 
+    /// A number that is rounded down to a power of two, which leaves its upper word as it is.
+    fn aligned(&mut self, low: Value, high: Value) -> Option<Value> {
+        let (word, mask) = self.b.with_constant(low, Op::And)?;
+        let unit = (mask as u32).wrapping_neg();
+        let whole = unit.is_power_of_two().then(|| self.try_widen(word, high))??;
+        Some(self.b.and_imm(whole, u64::from(unit).wrapping_neg()))
+    }
+
     /// The load that gave both words, and the index of the pair in it.
     fn loaded_pair(&self, low: Value, high: Value) -> Option<(Value, u16)> {
         let (load, index) = self.b.result_of(low)?;
@@ -207,7 +222,7 @@ impl Widener<'_, '_> {
             Op::Phi if alike && self.homes.get(&low) == self.homes.get(&high) => 0..ours.len(),
             Op::Select if alike && ours[0] == theirs[0] => 1..3,
             Op::And | Op::Or | Op::Xor if alike => 0..0,
-            Op::Result(_) if self.loaded_pair(low, high).is_some() => return Affinity::Sure,
+            Op::Result(_) if self.loaded_pair(low, high).is_some() => return self.of_loads,
             _ if self.b.constant(high).is_some() => {
                 return if self.b.constant(low).is_some() { Affinity::Possible } else { Affinity::None };
             }
