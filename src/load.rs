@@ -1,12 +1,13 @@
 //! Picks the machine code to translate from a file that has it for several generations.
 
-use recubin_binary::{Arch, Container, Cubin, Image, ImageKind, Suffix};
+use recubin_binary::{Arch, Container, Cubin, Image, ImageKind, Suffix, Unpacked};
 
 use crate::{Error, Result};
 
 /// Reads a file of any kind, and returns for each of its modules the cubin that [`best_image`] picks.
 pub fn load(file: &[u8], target: Option<Arch>) -> Result<Vec<Cubin>> {
-    let container = Container::parse(file)?;
+    let unpacked = Unpacked::default();
+    let container = Container::open(file, &unpacked)?;
     let images = container.modules.iter().filter_map(|module| best_image(module.cubins().copied(), target));
     let cubins = images.map(|image| image.cubin()).collect::<Result<Vec<_>, _>>()?;
     if cubins.is_empty() { Err(Error::NoMachineCode) } else { Ok(cubins) }

@@ -13,7 +13,14 @@ use commands::{Command, Outcome};
 ///
 /// Exit status: 0 done, 1 a kernel was refused, went wrong or differs, 2 bad usage or unreadable input.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:
+  recubin info site-packages/ --to sm_120           what would fail on that GPU
+  recubin port libfoo.so --to sm_120 -o ported/     the same library, which runs there
+  recubin lift kernels.cubin -o kernels.ll          LLVM IR
+  recubin port --help                               each command has examples of its own"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,

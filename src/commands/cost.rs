@@ -29,9 +29,10 @@ impl Cost {
     }
 }
 
-/// The machine code in something that we wrote. Text has none.
-pub fn cubins(output: &[u8]) -> Vec<Cubin> {
+/// The machine code for these targets in something that we wrote. Text has none.
+pub fn cubins(output: &[u8], targets: &[recubin::Target]) -> Vec<Cubin> {
     let modules = Container::parse(output).map(|container| container.modules).unwrap_or_default();
     let images = modules.iter().flat_map(|module| module.cubins());
-    images.filter_map(|image| Cubin::parse(&image.data().ok()?).ok()).collect()
+    let images = images.filter(|image| targets.iter().any(|target| target.arch().sm == image.arch.sm));
+    images.filter_map(|image| image.cubin().ok()).collect()
 }

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use rayon::prelude::*;
-use recubin::binary::{Arch, Container, Cubin, Image, MAX_IMAGE_SIZE, Module, Suffix};
+use recubin::binary::{Arch, Container, Cubin, Image, MAX_IMAGE_SIZE, Module, Suffix, Unpacked};
 use recubin::names::KernelFilter;
 
 #[derive(clap::Args)]
 pub struct Input {
-    /// A cubin, a fatbin, or a library, executable or object with GPU code
+    /// A cubin, a fatbin, or a library, program, object, archive or wheel with GPU code
     pub file: PathBuf,
     /// Use the images for this architecture
     #[arg(long, value_name = "sm_XX")]
@@ -31,7 +31,12 @@ pub struct Selected {
 }
 
 /// The bytes of a file.
-pub enum Contents {
+pub struct Contents {
+    bytes: Bytes,
+    pub unpacked: Unpacked,
+}
+
+enum Bytes {
     Mapped(memmap2::Mmap),
     Read(Vec<u8>),
 }
@@ -40,10 +45,22 @@ impl Deref for Contents {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        match self {
-            Self::Mapped(map) => map,
-            Self::Read(bytes) => bytes,
+        match &self.bytes {
+            Bytes::Mapped(map) => map,
+            Bytes::Read(bytes) => bytes,
         }
+    }
+}
+
+impl From<Vec<u8>> for Contents {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes: Bytes::Read(bytes), unpacked: Unpacked::default() }
+    }
+}
+
+impl Contents {
+    pub fn container(&self) -> recubin::binary::Result<Container<'_>> {
+        Container::open(self, &self.unpacked)
     }
 }
 
@@ -56,12 +73,13 @@ pub fn read(path: &Path) -> Result<Contents> {
             #[allow(unsafe_code)]
             // SAFETY: we never write to an input, and outputs replace files by renaming. As with a linker, another
             // process must not change the file while we run.
-            return Ok(Contents::Mapped(unsafe { memmap2::Mmap::map(&file) }?));
+            let bytes = Bytes::Mapped(unsafe { memmap2::Mmap::map(&file) }?);
+            return Ok(Contents { bytes, unpacked: Unpacked::default() });
         }
         let mut bytes = Vec::with_capacity(metadata.len() as usize);
         file.take(MAX_IMAGE_SIZE + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_IMAGE_SIZE, "a stream may have at most {MAX_IMAGE_SIZE} bytes");
-        Ok(Contents::Read(bytes))
+        Ok(bytes.into())
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
@@ -76,8 +94,8 @@ impl Input {
         self.file.display().to_string()
     }
 
-    pub fn container<'a>(&self, contents: &'a [u8]) -> Result<Container<'a>> {
-        Container::parse(contents).with_context(|| self.name())
+    pub fn container<'a>(&self, contents: &'a Contents) -> Result<Container<'a>> {
+        contents.container().with_context(|| self.name())
     }
 
     /// Whether `--from` allows this architecture. `sm_90` also stands for `sm_90a`.

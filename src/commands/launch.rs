@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use recubin::binary::{Arch, Container};
+use recubin::binary::Arch;
 use recubin::runtime::Error::NoGpu;
 use recubin::{Argument, Cpu, CpuOptions, Device, Gpu, Launch, Program, Translator, best_image, runs_on};
 
 use super::argument::{self, Description};
-use super::input::Input;
+use super::input::{Contents, Input};
 use super::work::{Module, Work};
 
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ impl LaunchOptions {
 }
 
 /// Takes from each module an image that `gpu` runs as it is, or else the best to translate.
-pub fn read_for(gpu: Option<Arch>, input: &Input, contents: &[u8], translator: &Translator<'_>) -> Result<Work> {
+pub fn read_for(gpu: Option<Arch>, input: &Input, contents: &Contents, translator: &Translator<'_>) -> Result<Work> {
     Work::parse(input, contents, translator, |images| {
         let native = images.iter().filter(|image| gpu.is_some_and(|gpu| runs_on(image.arch, gpu)));
         native.max_by_key(|image| image.arch).copied().or_else(|| best_image(images, gpu))
@@ -87,11 +87,16 @@ pub fn is_native(module: &Module, device: &dyn Device) -> bool {
 }
 
 /// Loads one of the modules in `contents`, after translating it if need be.
-pub fn load(device: &mut dyn Device, translator: &Translator<'_>, module: &Module, contents: &[u8]) -> Result<Program> {
+pub fn load(
+    device: &mut dyn Device,
+    translator: &Translator<'_>,
+    module: &Module,
+    contents: &Contents,
+) -> Result<Program> {
     let Some(cubin) = module.cubin().filter(|_| is_native(module, device)) else {
         return Ok(Program::translate(device, translator, module.source())?);
     };
-    let container = Container::parse(contents)?;
+    let container = contents.container()?;
     let image = container.modules[module.number].cubins().find(|image| image.arch.sm == cubin.arch.sm);
     Ok(Program::native(device, &image.context("an image is not of the architecture that its fatbin says")?.data()?)?)
 }

@@ -8,10 +8,17 @@ use recubin::Bitcode;
 
 use super::output::{Destination, check_binary, format_by_extension, names_directory};
 use super::work::{PassOptions, Work};
-use super::{Outcome, input::Input, report::ReportOptions};
+use super::{
+    Outcome,
+    input::Input,
+    report::{Ports, ReportOptions},
+};
 
 /// Lift machine code to LLVM IR
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  recubin lift kernels.cubin -o kernels.ll
+  recubin lift libfoo.so --from sm_70 --kernel 'scale*' -O0 -o lifted/")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
@@ -53,14 +60,18 @@ pub fn run(Args { input, output, emit, passes, report }: &Args) -> Result<Outcom
         work.check_mergeable("write them to a directory with -o DIR/")?;
     }
 
-    let (lifted, statuses) = work.translate(translator, 1, |translator, module| match module.cubin() {
-        Some(cubin) if format == Format::Ir => translator.print_ir(cubin).try_map(|text| Ok(text.into_bytes())),
-        _ => translator.lift(module.source())?.try_map(|bitcode| match is_directory {
-            true => format.encode(bitcode),
-            false => Ok(bitcode.0),
-        }),
-    })?;
-    if !report.finish(&work, &statuses, &[])? {
+    let (lifted, statuses) = work.translate(
+        translator,
+        |_| 1,
+        |translator, module| match module.cubin() {
+            Some(cubin) if format == Format::Ir => translator.print_ir(cubin).try_map(|text| Ok(text.into_bytes())),
+            _ => translator.lift(module.source())?.try_map(|bitcode| match is_directory {
+                true => format.encode(bitcode),
+                false => Ok(bitcode.0),
+            }),
+        },
+    )?;
+    if !report.finish(&work, &statuses, Ports::default())? {
         return Ok(Outcome::Refusals);
     }
     match destination {

@@ -3,6 +3,7 @@
 mod argument;
 mod asm;
 mod attached;
+mod completions;
 mod cost;
 mod disasm;
 mod exec;
@@ -11,8 +12,10 @@ mod input;
 mod launch;
 mod learn;
 mod lift;
+mod need;
 mod output;
 mod port;
+mod progress;
 mod report;
 mod run;
 mod tables;
@@ -32,6 +35,7 @@ pub enum Command {
     Run(run::Args),
     Verify(verify::Args),
     Exec(exec::Args),
+    Completions(completions::Args),
     /// Runs LLVM for another recubin process
     #[command(hide = true)]
     Worker,
@@ -58,6 +62,7 @@ impl Command {
             Self::Run(args) => run::run(&args),
             Self::Verify(args) => verify::run(&args),
             Self::Exec(args) => exec::run(&args),
+            Self::Completions(args) => completions::run(&args),
             Self::Worker => Ok(recubin::llvm::serve().map(|()| Outcome::Done)?),
         }
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use recubin::KernelStatus;
+use recubin::{KernelStatus, Target};
 use serde::Serialize;
 
 use super::{
@@ -35,6 +35,28 @@ struct Contents<'a> {
     ported: usize,
     refused: usize,
     kernels: Vec<Entry<'a>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    modules: Vec<ModuleEntry>,
+}
+
+/// What `port` has made.
+#[derive(Default)]
+pub struct Ports<'a> {
+    /// For each module that was translated.
+    pub outputs: &'a [Vec<u8>],
+    pub targets: &'a [Target],
+    /// For every module of a file that is written back in its own kind.
+    pub modules: Vec<ModuleEntry>,
+}
+
+#[derive(Serialize)]
+pub struct ModuleEntry {
+    #[serde(skip)]
+    pub name: String,
+    pub module: usize,
+    pub member: Option<String>,
+    pub status: &'static str,
+    pub reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -61,11 +83,13 @@ impl ReportOptions {
 }
 
 impl Report {
-    /// Lists the refusals, writes the report, and returns whether to write the output. `ports` has each module's.
-    pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>], ports: &[Vec<u8>]) -> Result<bool> {
+    /// Lists the refusals, writes the report, and returns whether to write the output.
+    pub fn finish(self, work: &Work, statuses: &[Vec<KernelStatus>], ports: Ports<'_>) -> Result<bool> {
+        let Ports { outputs, targets, modules } = ports;
         let is_written = self.file.is_some();
         let entries = work.modules.iter().zip(statuses).enumerate().flat_map(|(index, (module, kernels))| {
-            let ported = ports.get(index).filter(|_| is_written).map(|port| cost::cubins(port)).unwrap_or_default();
+            let ported =
+                outputs.get(index).filter(|_| is_written).map(|port| cost::cubins(port, targets)).unwrap_or_default();
             kernels.iter().map(move |KernelStatus { name, refusal, slow }| Entry {
                 before: module.cubin().filter(|_| is_written).and_then(|cubin| Cost::of(cubin, name)),
                 after: ported.iter().filter(|_| refusal.is_none()).filter_map(|cubin| Cost::of(cubin, name)).collect(),
@@ -85,22 +109,29 @@ impl Report {
             eprintln!("refused {}: {reason}", name.escape_debug());
             refused += 1;
         }
-        if refused > 0 {
-            let consequence = match self.keep_going {
-                true => "they trap when launched",
-                false => "nothing was written (--keep-going writes the rest)",
-            };
-            eprintln!("{refused} of {} kernels refused; {consequence}", kernels.len());
+        let blocked: Vec<_> = modules.iter().filter(|module| module.status == "refused").collect();
+        for ModuleEntry { name, reason, .. } in &blocked {
+            eprintln!("refused {name}: {}", reason.as_deref().unwrap_or_default());
         }
+        let totals = [
+            (refused, kernels.len(), "kernels", "they trap when launched"),
+            (blocked.len(), modules.len(), "modules", "they stay as they are"),
+        ];
+        for (count, all, what, if_written) in totals.into_iter().filter(|total| total.0 > 0) {
+            let consequence =
+                if self.keep_going { if_written } else { "nothing was written (--keep-going writes the rest)" };
+            eprintln!("{count} of {all} {what} refused; {consequence}");
+        }
+        let is_complete = refused == 0 && blocked.is_empty();
         let slow = kernels.iter().filter(|entry| !entry.slow.is_empty()).count();
         if slow > 0 {
             eprintln!("{slow} of {} kernels use tensor operations that the target emulates slowly", kernels.len());
         }
         if let Some(mut file) = self.file {
-            let contents = Contents { format: 1, ported: kernels.len() - refused, refused, kernels };
+            let contents = Contents { format: 1, ported: kernels.len() - refused, refused, kernels, modules };
             writeln!(file, "{}", serde_json::to_string_pretty(&contents)?)?;
             file.finish()?;
         }
-        Ok(refused == 0 || self.keep_going)
+        Ok(is_complete || self.keep_going)
     }
 }

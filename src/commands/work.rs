@@ -2,16 +2,16 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use anyhow::{Context, Result, bail, ensure};
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rayon::prelude::*;
 use recubin::binary::{Arch, ContainerKind, Cubin, Image};
 use recubin::names::KernelFilter;
 use recubin::{Backend, Cache, KernelStatus, Passes, Recovery, Source, Translation, Translator};
 
-use super::input::Input;
+use super::input::{Contents, Input};
+use super::progress::Progress;
 
 /// How code is lifted and optimised.
 #[derive(clap::Args)]
@@ -75,25 +75,6 @@ fn parse_size(text: &str) -> Result<u64> {
     number.trim().parse::<u64>().ok().and_then(|number| number.checked_mul(unit)).context("write it like 500M or 4G")
 }
 
-/// A progress bar that shows on a terminal, once the work has taken a while.
-pub struct Progress(ProgressBar);
-
-impl Progress {
-    pub fn new(steps: usize) -> Result<Self> {
-        let bar = ProgressBar::hidden().with_finish(indicatif::ProgressFinish::AndClear);
-        bar.set_style(ProgressStyle::with_template("{wide_bar} {percent:>3}%  {elapsed} so far, {eta} left")?);
-        bar.set_length(steps as u64);
-        Ok(Self(bar))
-    }
-
-    pub fn advance(&self, steps: usize) {
-        if self.0.is_hidden() && self.0.elapsed() > Duration::from_millis(500) {
-            self.0.set_draw_target(ProgressDrawTarget::stderr());
-        }
-        self.0.inc(steps as u64);
-    }
-}
-
 /// The modules that a command works on.
 pub struct Work {
     /// What kind of file they came from, or `None` for LLVM IR.
@@ -141,7 +122,7 @@ impl Work {
     /// The same, for contents that were read already, and with a choice of the caller's.
     pub fn parse<'a>(
         input: &Input,
-        contents: &'a [u8],
+        contents: &'a Contents,
         translator: &Translator<'_>,
         choose: impl Fn(Vec<Image<'a>>) -> Option<Image<'a>>,
     ) -> Result<Self> {
@@ -182,23 +163,31 @@ impl Work {
         Ok(())
     }
 
-    /// Translates every module under a progress bar, in which each kernel takes `steps` steps.
+    /// Translates every module under a progress bar, in which it passes `steps` times through LLVM or ptxas.
     pub fn translate<T: Send>(
         &self,
         translator: Translator<'_>,
-        steps: usize,
+        steps: impl Fn(&Module) -> usize,
         translate: impl Fn(&Translator<'_>, &Module) -> recubin::Result<Translation<T>> + Sync,
     ) -> Result<(Vec<T>, Vec<Vec<KernelStatus>>)> {
-        let progress =
-            Progress::new(steps * self.modules.iter().map(|module| module.source().weight()).sum::<usize>())?;
+        let progress = Progress::new(self.modules.iter().map(|module| steps(module) * module.source().weight()).sum())?;
         let advance = |weight| progress.advance(weight);
         let translator = Translator { progress: Some(&advance), ..translator };
 
         // ptxas takes a module on one core, so the largest must not come last.
         let mut order: Vec<_> = self.modules.iter().collect();
         order.sort_by_key(|module| std::cmp::Reverse(module.source().weight()));
-        let translate = |module: &Module| (module.number, translate(&translator, module));
-        let mut done: Vec<_> = order.into_iter().par_bridge().map(translate).collect();
+        // What fails a whole module, such as a full disk, would fail the others too.
+        let has_failed = AtomicBool::new(false);
+        let translate = |module: &Module| {
+            let result = (!has_failed.load(Relaxed)).then(|| translate(&translator, module))?;
+            has_failed.fetch_or(result.is_err(), Relaxed);
+            Some((module.number, result))
+        };
+        let mut done: Vec<_> = order.into_iter().par_bridge().filter_map(translate).collect();
+        if let Some(failure) = translator.cache.as_ref().and_then(Cache::failure) {
+            eprintln!("note: {failure}");
+        }
         done.sort_by_key(|&(number, _)| number);
 
         let finish = |(number, result): (usize, recubin::Result<Translation<T>>)| match result {

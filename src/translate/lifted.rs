@@ -73,6 +73,12 @@ pub fn print(translator: &Translator<'_>, cubin: &Cubin) -> Translation<String> 
     Translation { output, kernels: units.into_iter().map(|unit| unit.into_status(None)).collect() }
 }
 
+pub fn check(translator: &Translator<'_>, cubin: &Cubin) -> Vec<KernelStatus> {
+    let lifter = lifter(translator, cubin);
+    let check = |kernel| lift(&lifter, kernel).into_iter().map(|unit| unit.into_status(None));
+    cubin.kernels.par_chunks(1).flat_map_iter(check).collect()
+}
+
 /// The parts of the translated module. The first defines the variables.
 pub fn translate(translator: &Translator<'_>, cubin: &Cubin, goal: Goal<'_>) -> Result<Translation<Vec<Vec<u8>>>> {
     let parameter_size = cubin.kernels.iter().map(|kernel| kernel.parameter_size).max().unwrap_or(0);

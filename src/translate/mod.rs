@@ -125,6 +125,11 @@ impl Translator<'_> {
         lifted::print(self, cubin)
     }
 
+    /// Lifts each kernel and drops the result, which tells what would be refused before LLVM and ptxas have their say.
+    pub fn check(&self, cubin: &Cubin) -> Vec<KernelStatus> {
+        lifted::check(self, cubin)
+    }
+
     /// Lifts a module to LLVM IR that suits any target, and runs the passes on it.
     pub fn lift<'s>(&self, source: impl Into<Source<'s>>) -> Result<Translation<Bitcode>> {
         let source = source.into();

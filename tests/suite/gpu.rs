@@ -6,7 +6,7 @@ use crate::run::with_vectors;
 const LAUNCH: &str = "--grid 3 --block 128 in:x.npy in:y.npy out:z.npy:f32x1 i32:1000";
 
 /// A machine with a GPU of this generation, or for 0 with a driver alone.
-fn machine(sm: u32) -> Sandbox {
+pub fn machine(sm: u32) -> Sandbox {
     let mut sandbox = with_vectors();
     sandbox.write("driver.c", include_str!("driver.c"));
     let built = sandbox.run("cc", "-shared -fPIC driver.c -o libcuda.so");

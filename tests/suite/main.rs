@@ -3,6 +3,7 @@
 mod cli;
 mod compiled;
 mod cpu;
+mod failures;
 mod gpu;
 mod images;
 mod instructions;
@@ -12,6 +13,7 @@ mod matrix;
 mod program;
 mod random;
 mod recovery;
+mod replacements;
 mod run;
 mod runtime;
 mod textures;

@@ -48,8 +48,25 @@ impl<'a> Bytes<'a> {
         self.array(offset).map(u64::from_le_bytes)
     }
 
+    /// The text from `offset` to the next zero byte.
+    pub fn text(self, offset: u64) -> Result<std::borrow::Cow<'a, str>> {
+        let rest = self.data.get(offset as usize..).and_then(|rest| std::ffi::CStr::from_bytes_until_nul(rest).ok());
+        Ok(rest.ok_or(Error::Truncated(self.what))?.to_string_lossy())
+    }
+
     /// All of the bytes as 32-bit words.
     pub fn words(self) -> Result<Vec<u32>> {
         (0..self.len()).step_by(4).map(|offset| self.u32(offset)).collect()
     }
+}
+
+/// Overwrites a 64-bit field whose place has been checked by reading it.
+pub(crate) fn set_u64(file: &mut [u8], offset: u64, value: u64) {
+    file[offset as usize..][..8].copy_from_slice(&value.to_le_bytes());
+}
+
+/// Appends zeros up to a multiple of `alignment`, and returns the new length.
+pub(crate) fn align(file: &mut Vec<u8>, alignment: u64) -> u64 {
+    file.resize(file.len().next_multiple_of(alignment as usize), 0);
+    file.len() as u64
 }

@@ -1,14 +1,12 @@
 //! Recognises a file by its content, and lists the modules and images in it.
 
-use std::{borrow::Cow, fmt, io::Read};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 use goblin::elf::header::{ET_EXEC, ET_REL};
 
-use crate::elf::{self, EM_CUDA, Elf};
-use crate::{Arch, Cubin, Error, Result, cubin, fatbin};
-
-/// The most bytes that a compressed image may expand to: 1 GiB.
-pub const MAX_IMAGE_SIZE: u64 = 1 << 30;
+use crate::elf::{self, EM_CUDA, Elf, FATBINS, UNLINKED_FATBINS};
+use crate::{Compression, Error, Image, ImageKind, Limit, MAX_IMAGE_SIZE, Result, Unpacked};
+use crate::{archive, cubin, fatbin, limit, pe, wheel};
 
 /// A file with GPU code.
 #[derive(Clone, Debug)]
@@ -17,6 +15,17 @@ pub struct Container<'a> {
     pub kind: ContainerKind,
     /// The modules, in the order of the file.
     pub modules: Vec<Module<'a>>,
+    pub(crate) file: &'a [u8],
+    /// The members of an archive or a wheel that have GPU code. Their modules, in order, are `modules`.
+    pub(crate) members: Vec<Member<'a>>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Member<'a> {
+    /// Its place among all members.
+    pub index: usize,
+    pub name: Arc<str>,
+    pub container: Container<'a>,
 }
 
 /// The kinds of file that hold GPU code.
@@ -32,138 +41,149 @@ pub enum ContainerKind {
     Executable,
     /// An object file.
     Object,
+    /// A static archive of object files.
+    Archive,
+    /// A Python wheel, or any other zip file.
+    Wheel,
+    /// A Windows `.dll` or `.exe`.
+    Windows,
 }
 
 /// One translation unit, which the driver loads as a whole from the image that suits the GPU.
 #[derive(Clone, Debug)]
 pub struct Module<'a> {
-    /// Where its fatbin starts in the file.
+    /// The member of an archive or a wheel that holds it. For an archive in a wheel that is `lib/a.a(b.o)`.
+    pub member: Option<Arc<str>>,
+    /// Where its fatbin starts in the file, or in that member.
     pub offset: u64,
+    /// The bytes of its fatbin.
+    pub stored: &'a [u8],
     /// Whether it is an input of device linking, rather than something to launch.
     pub relocatable: bool,
     /// The same code in different forms.
     pub images: Vec<Image<'a>>,
 }
 
-/// A module's code for one architecture.
-#[derive(Clone, Copy, Debug)]
-pub struct Image<'a> {
-    /// The form of the code.
-    pub kind: ImageKind,
-    /// The architecture that it is for.
-    pub arch: Arch,
-    /// How `stored` is compressed.
-    pub compression: Compression,
-    /// Its header in the fatbin, which a cubin on its own lacks.
-    pub header: &'a [u8],
-    /// The bytes in the file.
-    pub stored: &'a [u8],
-    /// The size of [`Image::data`].
-    pub size: u64,
-}
-
-/// The form of an image's code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ImageKind {
-    /// Machine code.
-    Cubin,
-    /// PTX text, which in a fatbin ends with one or more zero bytes.
-    Ptx,
-    /// Another of NVIDIA's forms, such as LTO IR, by its number in the fatbin.
-    Other(u16),
-}
-
-/// How an image is compressed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Compression {
-    /// Not at all.
-    None,
-    /// One raw LZ4 block.
-    Lz4,
-    /// One Zstandard frame.
-    Zstd,
-    /// zlib, which we recognise but do not read.
-    Zlib,
-}
-
 impl<'a> Container<'a> {
-    /// Reads the directory of a file. Images are neither decompressed nor parsed.
-    pub fn parse(file: &'a [u8]) -> Result<Self> {
-        if file.starts_with(&fatbin::MAGIC) {
-            return Ok(Self { kind: ContainerKind::Fatbin, modules: fatbin::read(file, 0)? });
-        }
-        let header = elf::header(file)?;
-        if header.e_machine == EM_CUDA {
-            let (arch, size) = (cubin::arch_of(&header)?, file.len() as u64);
-            let image =
-                Image { kind: ImageKind::Cubin, arch, compression: Compression::None, header: &[], stored: file, size };
-            let module = Module { offset: 0, relocatable: header.e_type == ET_REL, images: vec![image] };
-            return Ok(Self { kind: ContainerKind::Cubin, modules: vec![module] });
-        }
-        let elf = Elf::parse(file)?;
-        let kind = match header.e_type {
-            ET_REL => ContainerKind::Object,
-            ET_EXEC => ContainerKind::Executable,
-            // A position-independent executable has a library's type, but names its loader.
-            _ if elf.sections.iter().any(|section| section.name == ".interp") => ContainerKind::Executable,
-            _ => ContainerKind::Library,
-        };
-        // A linked file may keep the inputs of device linking beside the result; they are the same kernels again.
-        for (name, relocatable) in [(".nv_fatbin", false), ("__nv_relfatbin", true)] {
-            let mut modules = Vec::new();
-            for section in elf.sections.iter().filter(|section| section.name == name) {
-                let found = fatbin::read(elf.contents(section)?, section.header.sh_offset)?;
-                modules.extend(found.into_iter().map(|module| Module { relocatable, ..module }));
-            }
-            if !modules.is_empty() {
-                return Ok(Self { kind, modules });
-            }
-        }
-        Err(Error::NoDeviceCode)
+    /// Whether a file that starts with these bytes, at least eight, is of a kind that can hold GPU code.
+    pub fn may_start_with(start: &[u8]) -> bool {
+        [elf::MAGIC, &fatbin::MAGIC, archive::MAGIC, pe::MAGIC].iter().any(|magic| start.starts_with(magic))
     }
+
+    /// Reads the directory of a file of any kind. A wheel's members are decompressed into `unpacked`.
+    pub fn open(file: &'a [u8], unpacked: &'a Unpacked) -> Result<Self> {
+        if !file.starts_with(wheel::MAGIC) {
+            return Self::parse(file);
+        }
+        let members = unpacked.members(file)?.iter().map(|it| (it.index, Cow::from(&it.name), &it.data[..]));
+        Self::of_members(ContainerKind::Wheel, file, members)
+    }
+
+    /// Reads the directory of a file other than a wheel. Images are neither decompressed nor parsed.
+    pub fn parse(file: &'a [u8]) -> Result<Self> {
+        let (kind, modules) = if file.starts_with(&fatbin::MAGIC) {
+            (ContainerKind::Fatbin, fatbin::read(file, 0)?)
+        } else if file.starts_with(pe::MAGIC) {
+            (ContainerKind::Windows, pe::modules(file)?)
+        } else if file.starts_with(archive::MAGIC) {
+            let members = archive::members(file)?.into_iter().enumerate();
+            return Self::of_members(
+                ContainerKind::Archive,
+                file,
+                members.map(|(index, it)| (index, it.name, it.data)),
+            );
+        } else if file.starts_with(archive::THIN_MAGIC) {
+            return Err(Error::Unsupported("a thin archive, which only names its objects,".into()));
+        } else {
+            elf_modules(file)?
+        };
+        Self { kind, modules, file, members: Vec::new() }.checked()
+    }
+
+    /// Reads one of many files, most of which have nothing to do with GPUs. Only one with a trace of a fatbin in it
+    /// can be an error.
+    pub fn find(file: &'a [u8]) -> Result<Option<Self>> {
+        match Self::parse(file) {
+            Ok(container) => Ok(Some(container)),
+            Err(Error::NoDeviceCode | Error::Foreign) => Ok(None),
+            Err(error @ Error::TooLarge(_)) => Err(error),
+            Err(error) => memchr::memmem::find(file, &fatbin::MAGIC).map_or(Ok(None), |_| Err(error)),
+        }
+    }
+
+    fn of_members(
+        kind: ContainerKind,
+        file: &'a [u8],
+        members: impl Iterator<Item = (usize, Cow<'a, str>, &'a [u8])>,
+    ) -> Result<Self> {
+        let mut whole = Self { kind, modules: Vec::new(), file, members: Vec::new() };
+        for (index, name, data) in members {
+            if kind == ContainerKind::Archive && data.starts_with(archive::MAGIC) {
+                return Err(Error::TooLarge(Limit::Nesting));
+            }
+            let Some(container) = Self::find(data).map_err(|error| error.in_member(&name))? else { continue };
+            let name = Arc::<str>::from(name);
+            for run in container.modules.chunk_by(|one, next| one.member == next.member) {
+                let path = run[0].member.as_ref().map_or_else(|| name.clone(), |it| format!("{name}({it})").into());
+                whole.modules.extend(run.iter().map(|it| Module { member: Some(path.clone()), ..it.clone() }));
+            }
+            limit::check_count(whole.modules.len())?;
+            whole.members.push(Member { index, name, container });
+        }
+        whole.checked()
+    }
+
+    fn checked(self) -> Result<Self> {
+        let images = || self.modules.iter().flat_map(|module| &module.images);
+        limit::check_count(self.modules.len() + images().count())?;
+        // An image that is too large by itself is never decompressed.
+        let sizes = images().filter(|image| image.compression != Compression::None).map(|image| image.size);
+        limit::check_expansion(self.file, sizes.filter(|&size| size <= MAX_IMAGE_SIZE).sum(), MAX_IMAGE_SIZE)?;
+        if self.modules.is_empty() { Err(Error::NoDeviceCode) } else { Ok(self) }
+    }
+}
+
+fn elf_modules(file: &[u8]) -> Result<(ContainerKind, Vec<Module<'_>>)> {
+    let header = elf::header(file)?;
+    if header.e_machine == EM_CUDA {
+        let (arch, size, compression) = (cubin::arch_of(&header)?, file.len() as u64, Compression::None);
+        let images = vec![Image { kind: ImageKind::Cubin, arch, compression, header: &[], stored: file, size }];
+        let module = Module { member: None, offset: 0, stored: file, relocatable: header.e_type == ET_REL, images };
+        return Ok((ContainerKind::Cubin, vec![module]));
+    }
+    let elf = Elf::parse(file)?;
+    let kind = match header.e_type {
+        ET_REL => ContainerKind::Object,
+        ET_EXEC => ContainerKind::Executable,
+        // A position-independent executable has a library's type, but names its loader.
+        _ if elf.named(".interp").next().is_some() => ContainerKind::Executable,
+        _ => ContainerKind::Library,
+    };
+    let sections = |name| elf.named(name).map(|(_, it)| Ok((elf.contents(it)?, it.header.sh_offset))).collect();
+    Ok((kind, host_modules(sections(FATBINS), || sections(UNLINKED_FATBINS))?))
+}
+
+/// The contents of some sections, each with its offset in the file.
+pub(crate) type Sections<'a> = Result<Vec<(&'a [u8], u64)>>;
+
+/// A linked file may keep the inputs of device linking beside the result. They are the same kernels again, so they
+/// count only where there is nothing else.
+pub(crate) fn host_modules<'a>(linked: Sections<'a>, unlinked: impl Fn() -> Sections<'a>) -> Result<Vec<Module<'a>>> {
+    let read = |sections: Sections<'a>, relocatable| {
+        let mut modules = Vec::new();
+        for (contents, offset) in sections? {
+            modules.extend(fatbin::read(contents, offset)?.into_iter().map(|module| Module { relocatable, ..module }));
+            limit::check_count(modules.len())?;
+        }
+        Ok(modules)
+    };
+    read(linked, false).and_then(|modules| if modules.is_empty() { read(unlinked(), true) } else { Ok(modules) })
 }
 
 impl<'a> Module<'a> {
     /// The images of machine code.
     pub fn cubins(&self) -> impl Iterator<Item = &Image<'a>> {
         self.images.iter().filter(|image| image.kind == ImageKind::Cubin)
-    }
-}
-
-impl<'a> Image<'a> {
-    /// Reads an image of machine code.
-    pub fn cubin(&self) -> Result<Cubin> {
-        let mut cubin = Cubin::parse(&self.data()?)?;
-        // The `f` suffix is only recorded in the fatbin.
-        cubin.arch.suffix = cubin.arch.suffix.max(self.arch.suffix);
-        Ok(cubin)
-    }
-
-    /// The image's contents, decompressed if need be.
-    pub fn data(&self) -> Result<Cow<'a, [u8]>> {
-        let damaged = |cause: &dyn fmt::Display| {
-            Error::Corrupt(format!("the {} image for {} does not decompress: {cause}", self.compression, self.arch))
-        };
-        let data = match self.compression {
-            Compression::None => return Ok(Cow::Borrowed(self.stored)),
-            Compression::Zlib => return Err(Error::Unsupported("an image compressed with zlib".into())),
-            _ if self.size > MAX_IMAGE_SIZE => return Err(Error::TooLarge(self.size)),
-            // A byte of LZ4 stands for at most 255, so a false size is caught before it is allocated.
-            Compression::Lz4 if self.size / 255 > self.stored.len() as u64 => Vec::new(),
-            Compression::Lz4 => {
-                lz4_flex::block::decompress(self.stored, self.size as usize).map_err(|e| damaged(&e))?
-            }
-            Compression::Zstd => {
-                let decoder = ruzstd::decoding::StreamingDecoder::new(self.stored).map_err(|e| damaged(&e))?;
-                let mut data = Vec::new();
-                decoder.take(self.size + 1).read_to_end(&mut data).map_err(|e| damaged(&e))?;
-                data
-            }
-        };
-        if data.len() as u64 != self.size {
-            return Err(damaged(&format_args!("it does not hold the {} bytes that it claims", self.size)));
-        }
-        Ok(Cow::Owned(data))
     }
 }
 
@@ -175,27 +195,9 @@ impl fmt::Display for ContainerKind {
             Self::Library => "library",
             Self::Executable => "executable",
             Self::Object => "object",
-        })
-    }
-}
-
-impl fmt::Display for ImageKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Cubin => f.pad("cubin"),
-            Self::Ptx => f.pad("ptx"),
-            Self::Other(number) => f.pad(&format!("kind-{number}")),
-        }
-    }
-}
-
-impl fmt::Display for Compression {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::None => "none",
-            Self::Lz4 => "lz4",
-            Self::Zstd => "zstd",
-            Self::Zlib => "zlib",
+            Self::Archive => "archive",
+            Self::Wheel => "wheel",
+            Self::Windows => "Windows binary",
         })
     }
 }

@@ -20,12 +20,49 @@ pub(crate) const EM_CUDA: u16 = 190;
 /// times their size; without a bound, records that all cover the same bytes would take quadratic time and memory.
 const READS_PER_BYTE: usize = 64;
 
+/// The section of a host file with the fatbins that it loads, and that with the inputs of device linking.
+pub(crate) const FATBINS: &str = ".nv_fatbin";
+pub(crate) const UNLINKED_FATBINS: &str = "__nv_relfatbin";
+
+/// The offsets of fields in the header of a 64-bit file.
+pub(crate) mod file_header {
+    pub const SEGMENTS: u64 = 0x20;
+    pub const SECTIONS: u64 = 0x28;
+    pub const SEGMENT_COUNT: usize = 0x38;
+    pub const SECTION_COUNT: usize = 0x3c;
+}
+
+/// The size of a 64-bit section header, and the offsets of its fields.
+pub(crate) mod section {
+    pub const SIZE: u64 = 64;
+    pub const ADDRESS: u64 = 0x10;
+    pub const OFFSET: u64 = 0x18;
+    pub const LENGTH: u64 = 0x20;
+}
+
+/// The same for a symbol.
+pub(crate) mod symbol {
+    pub const SIZE: u64 = 24;
+    pub const SECTION: u64 = 6;
+    pub const VALUE: u64 = 8;
+    pub const LENGTH: u64 = 16;
+}
+
+/// The same for a relocation with an addend.
+pub(crate) mod rela {
+    pub const SIZE: u64 = 24;
+    pub const INFO: u64 = 8;
+    pub const ADDEND: u64 = 16;
+}
+
 pub(crate) struct Elf<'a> {
     file: Bytes<'a>,
     ctx: Ctx,
     allowance: Cell<usize>,
     pub header: Header,
     pub sections: Vec<Section<'a>>,
+    /// The number of the section with the names of sections.
+    pub names: usize,
 }
 
 pub(crate) struct Section<'a> {
@@ -69,12 +106,25 @@ impl<'a> Elf<'a> {
         };
         let sections = table.into_iter().map(|header| Section { name: "", header }).collect();
         let allowance = Cell::new(data.len().saturating_mul(READS_PER_BYTE));
-        let mut elf = Self { file, ctx, allowance, header, sections };
-        let names = elf.contents(elf.section(names as usize)?)?;
+        let mut elf = Self { file, ctx, allowance, header, sections, names: names as usize };
+        let names = elf.contents(elf.section(elf.names)?)?;
         for index in 0..elf.sections.len() {
             elf.sections[index].name = elf.string(names, elf.sections[index].header.sh_name)?;
         }
         Ok(elf)
+    }
+
+    /// The whole file, if it has the one layout that CUDA runs on and that we write: 64-bit and little-endian.
+    pub fn rewritable(&self) -> Result<Bytes<'a>> {
+        if !self.ctx.is_big() || !self.ctx.is_little_endian() || u64::from(self.header.e_shentsize) != section::SIZE {
+            return Err(Error::Unsupported("rewriting a 32-bit or big-endian ELF file".into()));
+        }
+        Ok(self.file)
+    }
+
+    /// The sections of this name, with their numbers.
+    pub fn named(&self, name: &'static str) -> impl Iterator<Item = (usize, &Section<'a>)> {
+        self.sections.iter().enumerate().filter(move |(_, section)| section.name == name)
     }
 
     /// Accounts for `size` bytes read or copied.
@@ -105,7 +155,7 @@ impl<'a> Elf<'a> {
         name.to_str().map_err(|_| Error::Corrupt("a name is not UTF-8".into()))
     }
 
-    fn section_of_type(&self, kind: u32) -> Option<&Section<'a>> {
+    pub fn section_of_type(&self, kind: u32) -> Option<&Section<'a>> {
         self.sections.iter().find(|section| section.header.sh_type == kind)
     }
 

@@ -10,10 +10,10 @@ pub enum Error {
     #[error("the file is empty")]
     Empty,
     /// The content is of no kind that holds GPU code.
-    #[error("not a cubin, a fatbin or an ELF file with GPU code")]
+    #[error("not a cubin, a fatbin, or a library, program, object, archive or wheel")]
     Foreign,
     /// A well-formed host file without a fatbin.
-    #[error("this ELF file holds no GPU code")]
+    #[error("this file holds no GPU code")]
     NoDeviceCode,
     /// The named part lies past the end of the data.
     #[error("truncated or corrupt: {0} is cut short")]
@@ -24,7 +24,24 @@ pub enum Error {
     /// Well formed, but of a kind that we do not read.
     #[error("{0} is not supported")]
     Unsupported(String),
-    /// A compressed image claims more than [`MAX_IMAGE_SIZE`](crate::MAX_IMAGE_SIZE).
-    #[error("an image would decompress to {0} bytes, over the limit of {limit}", limit = crate::MAX_IMAGE_SIZE)]
-    TooLarge(u64),
+    /// The file is past one of the limits on what we read.
+    #[error("over the limit: {0}")]
+    TooLarge(crate::Limit),
+    /// The memory for this many decompressed bytes cannot be had.
+    #[error("out of memory for {0} decompressed bytes")]
+    OutOfMemory(u64),
+    /// The fault lies in a member of an archive or a wheel.
+    #[error("{}: {error}", name.escape_debug())]
+    InMember {
+        /// The member's path.
+        name: String,
+        /// What is wrong with it.
+        error: Box<Error>,
+    },
+}
+
+impl Error {
+    pub(crate) fn in_member(self, name: &str) -> Self {
+        Self::InMember { name: name.to_owned(), error: Box::new(self) }
+    }
 }

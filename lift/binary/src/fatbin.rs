@@ -1,6 +1,6 @@
 //! Reads and writes fatbins: a header, then for each image an entry header and its payload.
 
-use crate::{Arch, Compression, Error, Image, ImageKind, Module, Result, Suffix, bytes::Bytes};
+use crate::{Arch, Compression, Error, Image, ImageKind, Module, Result, Suffix, bytes::Bytes, limit::Count};
 
 /// The first bytes of a fatbin.
 pub const MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
@@ -35,8 +35,9 @@ const SUFFIX_FLAGS: [(Suffix, u64); 2] = [(Suffix::Specific, 1 << 20), (Suffix::
 
 /// Reads the fatbins that fill `data`, which lies at `base` in its file. Zeros may pad them.
 pub(crate) fn read(data: &[u8], base: u64) -> Result<Vec<Module<'_>>> {
-    let (mut modules, mut at) = (Vec::new(), 0);
+    let (mut modules, mut at, mut count) = (Vec::new(), 0, Count::default());
     while let Some(padding) = data[at..].iter().position(|&byte| byte != 0) {
+        count.add()?;
         at += padding;
         let offset = base + at as u64;
         let fatbin = Bytes::new(&data[at..], "a fatbin header");
@@ -48,15 +49,18 @@ pub(crate) fn read(data: &[u8], base: u64) -> Result<Vec<Module<'_>>> {
             return Err(Error::Unsupported(format!("a fatbin of version {version} with a {header_size}-byte header")));
         }
         let entries = fatbin.part(header_size.into(), fatbin.u64(8)?, "a fatbin")?;
-        modules.push(Module { offset, relocatable: false, images: images(entries)? });
-        at += usize::from(header_size) + entries.data.len();
+        let stored = &fatbin.data[..usize::from(header_size) + entries.data.len()];
+        let images = images(entries, &mut count)?;
+        modules.push(Module { member: None, offset, stored, relocatable: false, images });
+        at += stored.len();
     }
     Ok(modules)
 }
 
-fn images(entries: Bytes<'_>) -> Result<Vec<Image<'_>>> {
+fn images<'a>(entries: Bytes<'a>, count: &mut Count) -> Result<Vec<Image<'a>>> {
     let (mut images, mut at) = (Vec::new(), 0);
     while at < entries.len() {
+        count.add()?;
         let header = entries.part(at, entries.u32(at + field::HEADER_SIZE)?.into(), "an image's header")?;
         let flags = header.u64(field::FLAGS)?;
         let payload = entries.part(at + header.len(), header.u64(field::PAYLOAD_SIZE)?, "an image")?;

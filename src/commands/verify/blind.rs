@@ -11,7 +11,8 @@ use recubin::{Bitcode, Source, Translator};
 use super::side::Port;
 use super::{Args, Finding, Judgement, Results, Status};
 use crate::commands::launch::{is_kernels_fault, read_for};
-use crate::commands::work::{Code, Module, Progress, Work};
+use crate::commands::progress::Progress;
+use crate::commands::work::{Code, Module, Work};
 
 /// Each kernel with its module, and with the number of earlier kernels of its name.
 fn kernels(work: &Work) -> Vec<(&str, usize, &Module)> {

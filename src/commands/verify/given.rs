@@ -8,7 +8,7 @@ use recubin::{Argument, Cpu, CpuOptions, Device, Launch};
 use super::side::Port;
 use super::{Args, Finding, Judgement, Results, Status};
 use crate::commands::argument::Description;
-use crate::commands::input::Input;
+use crate::commands::input::{Contents, Input};
 use crate::commands::launch::{is_kernels_fault, is_native, load, only_kernel, read_for};
 use crate::commands::work::Module;
 
@@ -24,7 +24,7 @@ pub fn compare(args: &Args, shape: Launch) -> Result<Results> {
     let ported = read_for(device.arch(), &picked, &port.contents, &translator)?;
     let (arguments, descriptions) = args.launch.arguments()?;
 
-    let mut run = |module: &Module, contents: &[u8], times| -> Result<(Vec<Outcome>, String)> {
+    let mut run = |module: &Module, contents: &Contents, times| -> Result<(Vec<Outcome>, String)> {
         let mut cpu = Cpu::new(CpuOptions { output: Arc::new(Mutex::new(std::io::sink())), ..args.launch.cpu() });
         let (basis, device): (_, &mut dyn Device) = match is_native(module, &*device) {
             true => (format!("hardware, {}", device.name()), &mut *device),

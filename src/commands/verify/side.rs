@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result};
 use rayon::prelude::*;
-use recubin::binary::{Arch, Container, ImageKind, fatbin};
+use recubin::binary::{Arch, ImageKind, fatbin};
 use recubin::{Ptxas, Target, raise::supports, runs_on};
 
 use super::Args;
@@ -44,7 +44,7 @@ impl Port {
         let modules: Vec<Result<_>> = texts.par_iter().map(assemble).collect();
         let modules = modules.into_iter().collect::<Result<Vec<_>>>().with_context(|| input.name())?;
         input.from = None;
-        Ok(Self { input, contents: Contents::Read(modules.concat()), is_assembled: true })
+        Ok(Self { input, contents: modules.concat().into(), is_assembled: true })
     }
 
     /// What to add to the basis of a comparison.
@@ -53,11 +53,11 @@ impl Port {
     }
 }
 
-fn ptx_to_use<'a>(input: &Input, contents: &'a [u8], gpu: Option<Arch>) -> Result<Vec<Cow<'a, [u8]>>> {
+fn ptx_to_use<'a>(input: &Input, contents: &'a Contents, gpu: Option<Arch>) -> Result<Vec<Cow<'a, [u8]>>> {
     if std::str::from_utf8(contents).is_ok_and(|text| directive(text, ".version").is_some()) {
-        return Ok(vec![contents.into()]);
+        return Ok(vec![Cow::Borrowed(contents)]);
     }
-    let modules = Container::parse(contents).map(|container| container.modules).unwrap_or_default();
+    let modules = contents.container().map(|container| container.modules).unwrap_or_default();
     let images = || modules.iter().flat_map(|module| &module.images).filter(|image| input.allows(image.arch));
     let is_usable = |arch| supports(arch) || gpu.is_some_and(|gpu| runs_on(arch, gpu));
     if images().any(|image| image.kind == ImageKind::Cubin && is_usable(image.arch)) {

@@ -1,6 +1,10 @@
 //! Reads what NVIDIA's tools and the host's compiler write, whole and damaged.
 
-use std::{fs, process::Command};
+mod damage;
+mod folder;
+mod rewriting;
+
+use std::{fs, io::Read, process::Command};
 
 use recubin_binary::*;
 use recubin_kernels::Toolkit;
@@ -94,6 +98,79 @@ fn variables_have_their_values_and_relocations() {
 }
 
 #[test]
+fn the_header_is_read_by_its_abi_version() {
+    for (sm, toolkit, os_abi) in [(52, 118, 0x33), (80, 129, 0x33), (120, 1, 0x41)] {
+        let mut file = sample(sm);
+        assert_eq!((file[7], file[20]), (os_abi, toolkit));
+        assert_eq!(Cubin::parse(&file).unwrap().virtual_sm, Some(50));
+        let for_other = compile(Toolkit::NEW, &SAMPLE.replace("sm_50", "sm_52"), sm);
+        assert_eq!(Cubin::parse(&for_other).unwrap().virtual_sm, Some(52));
+        set_virtual_sm(&mut file, 35).unwrap();
+        assert_eq!(Cubin::parse(&file).unwrap().virtual_sm, Some(35));
+    }
+    let with_flags = |sm, flags: u32| {
+        let mut file = sample(sm);
+        file[0x30..0x34].copy_from_slice(&flags.to_le_bytes());
+        Cubin::parse(&file).unwrap().arch.to_string()
+    };
+    // 0x800 on old generations, as in cuBLAS, and version 8 on them, as CUDA 13 writes it.
+    assert_eq!(
+        [with_flags(80, 0xd5a), with_flags(52, 0xd34), with_flags(120, 0x600_5004)],
+        ["sm_90a", "sm_52", "sm_80"]
+    );
+}
+
+#[test]
+fn an_entry_has_its_suffix_in_its_flags_and_may_be_of_another_kind() {
+    let read = |offset: usize, byte| {
+        let mut file = folder::old(0);
+        file[16 + offset] = byte;
+        let image = Container::parse(&file).unwrap().modules[0].images[0];
+        let copy = fatbin::Builder::default().copy(&image).finish();
+        assert_eq!(copy, file);
+        format!("{} {} {}", image.kind, image.arch, image.cubin().unwrap().arch)
+    };
+    assert_eq!([read(0x2a, 0x10), read(0x2a, 0x20)], ["cubin sm_52a sm_52a", "cubin sm_52f sm_52f"]);
+    assert_eq!(read(0, 8), "kind-8 sm_52 sm_52");
+}
+
+#[test]
+fn a_cubin_needs_no_program_headers_and_mercury_sections_are_not_code() {
+    let mut file = sample(120);
+    assert!(file.windows(12).any(|name| name == b".nv.capmerc.") && file.windows(9).any(|name| name == b".nv.merc."));
+    file[0x20..0x28].fill(0);
+    file[0x36..0x3a].fill(0);
+    let cubin = Cubin::parse(&file).unwrap();
+    assert_eq!((cubin.kernels.len(), cubin.functions.len()), (2, 0));
+}
+
+#[test]
+fn a_cubin_may_have_more_sections_than_its_header_can_count_and_nameless_symbols() {
+    // The host's assembler writes the tables. `sh_info` then has to name the kernel's symbol, which is the last.
+    let folder = folder::Folder::new();
+    let filler: String = (0..66_000).map(|number| format!(".section .s{number},\"a\"\n.quad .s{number}\n")).collect();
+    let kernel = ".section .text.k,\"ax\"\n.globl k\n.type k,@function\nk: .quad 1, 2\n";
+    folder.write("many.s", (filler + kernel).as_bytes());
+    folder.run("llvm-mc-22 -triple x86_64-linux -filetype obj many.s -o many.o");
+    let mut file = folder.read("many.o");
+    let word = |at: usize| u64::from_le_bytes(file[at..][..8].try_into().unwrap()) as usize;
+    let headers: Vec<_> = (word(0x28)..file.len()).step_by(64).collect();
+    let symbols = *headers.iter().find(|&&header| file[header + 4] == 2).unwrap();
+    let (last, count) = (word(symbols + 0x18) + word(symbols + 0x20) - 24, word(symbols + 0x20) / 24);
+    for header in headers {
+        match (file[header + 8] & 4, file[header + 0x20]) {
+            (0, _) => {}
+            (_, 0) => file[header + 8] = 0,
+            _ => file[header + 0x2c..][..4].copy_from_slice(&(count as u32 - 1).to_le_bytes()),
+        }
+    }
+    assert!(file[0x3c..0x3e] == [0, 0] && file[last + 6..last + 8] == [0xff, 0xff] && count > 66_000);
+    (file[0x12], file[0x30], file[last + 5]) = (190, 80, 0x10);
+    let cubin = Cubin::parse(&file).unwrap();
+    assert!(cubin.kernel("k").is_some_and(|kernel| kernel.code.section > 66_000 && kernel.code.bytes.len() == 16));
+}
+
+#[test]
 fn parameters_may_exceed_four_kibibytes() {
     let ptx = ".version 8.1\n.target sm_80\n.address_size 64\n.entry k(.param .b8 big[20000], .param .u32 n) { ret; }";
     let cubin = Cubin::parse(&compile(Toolkit::NEW, ptx, 80)).unwrap();
@@ -136,9 +213,11 @@ fn compressed_fatbin(flag: u16, packed: &[u8], size: u64) -> Vec<u8> {
     file
 }
 
-fn compressions(data: &[u8]) -> [(u16, Vec<u8>); 2] {
+fn compressions(data: &[u8]) -> [(u16, Vec<u8>); 3] {
     let zstd = ruzstd::encoding::compress_to_vec(data, ruzstd::encoding::CompressionLevel::Fastest);
-    [(0x2000, lz4_flex::block::compress(data)), (0x8000, zstd)]
+    let mut zlib = Vec::new();
+    flate2::read::ZlibEncoder::new(data, flate2::Compression::fast()).read_to_end(&mut zlib).unwrap();
+    [(0x1000, zlib), (0x2000, lz4_flex::block::compress(data)), (0x8000, zstd)]
 }
 
 #[test]
@@ -151,7 +230,7 @@ fn compressed_images_must_have_the_size_that_they_claim() {
         for wrong in [0, size - 1, size + 1, MAX_IMAGE_SIZE] {
             assert!(matches!(read(wrong), Err(Error::Corrupt(_))), "{flag:#x}: {wrong}");
         }
-        assert_eq!(read(MAX_IMAGE_SIZE + 1), Err(Error::TooLarge(MAX_IMAGE_SIZE + 1)));
+        assert_eq!(read(MAX_IMAGE_SIZE + 1), Err(Error::TooLarge(Limit::Image)));
     }
 }
 
@@ -178,7 +257,7 @@ fn host_files_of_each_kind_yield_their_modules() {
 #[test]
 fn damage_anywhere_gives_a_result_or_one_line() {
     assert_eq!(read_all(b""), Err(Error::Empty));
-    assert_eq!(read_all(b"PK\x03\x04"), Err(Error::Foreign));
+    assert_eq!(read_all(b"%PDF"), Err(Error::Foreign));
     let small = fatbin::Builder::default().cubin(Arch::new(52), &sample(52)).finish();
     let mut files = vec![sample(120), host_file(".nv_fatbin", &small, &["-c"]), small];
     let cubin = sample(80);

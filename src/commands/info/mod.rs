@@ -1,23 +1,35 @@
 //! `recubin info`: what a file holds.
 
+mod fitness;
+mod libraries;
+mod survey;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use recubin::binary::{Arch, ContainerKind, Cubin, Image, ImageKind, Kernel, Space, Variable};
 use recubin::names::{KernelFilter, demangle};
 use serde::Serialize;
 
-use super::{Outcome, input::Input, output::Output};
+use super::{Outcome, input::Input, need::To, output::Output};
 
 /// Show the architectures, kernels and variables in a file
 ///
 /// A file with many images gets a summary; --from or --kernel lists the kernels.
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  recubin info libfoo.so
+  recubin info libfoo.so --from sm_80 --kernel 'scale*'
+  recubin info .venv/lib/python3.11/site-packages --to sm_120")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
+    /// Tell what would fail on this GPU, in FILE and the libraries that it needs, and whether it can be ported. FILE
+    /// may be a folder. The exit status is 1 if anything would fail
+    #[arg(long, value_name = "sm_XX|native", conflicts_with_all = ["from", "kernels"])]
+    to: Option<To>,
     /// Print everything as JSON
     #[arg(long)]
     json: bool,
@@ -33,6 +45,7 @@ struct FileInfo {
 #[derive(Serialize)]
 struct ModuleInfo {
     index: usize,
+    member: Option<String>,
     offset: u64,
     relocatable: bool,
     images: Vec<ImageInfo>,
@@ -82,7 +95,11 @@ fn as_text<S: serde::Serializer>(arch: &Arch, serializer: S) -> Result<S::Ok, S:
     serializer.collect_str(arch)
 }
 
-pub fn run(Args { input, json }: &Args) -> Result<Outcome> {
+pub fn run(Args { input, to, json }: &Args) -> Result<Outcome> {
+    if let Some(to) = to {
+        return fitness::run(&input.file, to.arch()?, *json);
+    }
+    ensure!(!input.file.is_dir(), "{} is a folder; --to tells what in it would fail on a GPU", input.name());
     let contents = input.read()?;
     let container = input.container(&contents)?;
     let filter = KernelFilter::new(&input.kernels);
@@ -93,7 +110,8 @@ pub fn run(Args { input, json }: &Args) -> Result<Outcome> {
         let images = module.images.par_iter().filter(|image| input.allows(image.arch));
         let images: Vec<_> = images.map(|image| ImageInfo::new(image, &filter, detailed || *json)).collect();
         let images = images.into_iter().collect::<Result<_>>().with_context(|| input.name())?;
-        modules.push(ModuleInfo { index, offset: module.offset, relocatable: module.relocatable, images });
+        let member = module.member.as_deref().map(str::to_owned);
+        modules.push(ModuleInfo { index, member, offset: module.offset, relocatable: module.relocatable, images });
     }
     let info = FileInfo { format: 1, kind: container.kind.to_string(), modules };
     if input.from.is_some() && info.images().next().is_none() {
@@ -124,6 +142,13 @@ impl FileInfo {
         let unlinked = self.modules.iter().any(|module| module.relocatable);
         let state = if unlinked { ", awaiting device linking" } else { "" };
         writeln!(out, "{name}: {}, {count} module{}{state}\n", self.kind, if count == 1 { "" } else { "s" })?;
+        let members: Vec<_> = self.modules.iter().filter_map(|module| module.member.as_ref()).collect();
+        for run in members.chunk_by(|one, next| one == next) {
+            writeln!(out, "{:7} in {}", run.len(), run[0].escape_debug())?;
+        }
+        if !members.is_empty() {
+            writeln!(out)?;
+        }
         let mut rows = BTreeMap::<_, Vec<_>>::new();
         for image in self.images() {
             rows.entry((&image.kind, image.arch)).or_default().push(image);
