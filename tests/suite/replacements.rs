@@ -12,13 +12,13 @@ use crate::program::{EXAMPLE, Sandbox};
 
 const PTX: &str = ".version 7.8\n.target sm_52\n.address_size 64\n.visible .entry idle() { ret; }";
 
-/// Host code whose `dump` writes out the fatbin that its wrapper points at.
+/// Host code whose `dump` writes out the fatbin that its first wrapper points at.
 const HOST: &str = r#"#include <stdio.h>
     __asm__(".pushsection " SECTION ",\"a\"\n.balign 8\ncode: .incbin \"host.fatbin\"\n.popsection");
     extern const long code[] __attribute__((visibility("hidden")));
     __attribute__((section(".nvFatBinSegment"))) static volatile struct { int magic, version; const long *code, *more; }
-        wrapper = {0x466243b1, 1, code};
-    int dump(void) { return !fwrite(wrapper.code, 16 + wrapper.code[1], 1, stdout); }
+        wrappers[] = {WRAPPERS};
+    int dump(void) { return !fwrite(wrappers->code, 16 + wrappers->code[1], 1, stdout); }
     __attribute__((weak)) int main(void) { return dump(); }"#;
 
 /// The example for sm_52 alone.
@@ -50,7 +50,10 @@ impl Sandbox {
     /// Builds a host file around these fatbins, with these options of `cc`.
     pub fn host(&self, section: &str, fatbins: &[u8], options: &str) {
         self.write("host.fatbin", fatbins);
-        self.write("host.c", format!("#define SECTION {section:?}\n{HOST}"));
+        let modules = Container::parse(fatbins).unwrap().modules;
+        let wrappers: String =
+            modules.iter().map(|it| format!("{{0x466243b1, 1, code + {}}},", it.offset / 8)).collect();
+        self.write("host.c", format!("#define SECTION {section:?}\n#define WRAPPERS {wrappers}\n{HOST}"));
         self.shell(&format!("cc -fPIC host.c {options}"));
     }
 
@@ -124,12 +127,14 @@ fn only_modules_that_would_not_run_are_ported_and_only_once() {
 fn from_asks_for_a_port_that_takes_the_place_of_the_native_code() {
     let sandbox = Sandbox::new();
     let modules = [module_for(&[52, 80, 90], Some("sm_90")), module_for(&[52], Some("sm_52")), module_for(&[70], None)];
-    sandbox.host(".nv_fatbin", &modules.concat(), "-shared -o lib.so");
+    sandbox.host(".nv_fatbin", &modules.concat(), "-c; cc -shared host.o -o lib.so");
     sandbox.recubin("port lib.so --from sm_52 --to sm_90 -o once.so", 0);
     assert_eq!(sandbox.images("once.so"), ["52 80 ptx90 90", "52 ptx52 90 ptx90", "70 90 ptx90"]);
     sandbox.recubin("port once.so --from sm_52 --to sm_90 -o twice.so", 0);
     assert!(sandbox.read("once.so") == sandbox.read("twice.so"));
 
+    sandbox.shell("objcopy --rename-section .nvFatBinSegment=.other host.o bare.o; cc -no-pie bare.o -o bare");
+    assert!(sandbox.recubin("port bare --to sm_90 -o out", 0).stderr.contains("no wrapper or pointer leads to 1 of"));
     sandbox.fails("port lib.so --from sm_61 --to sm_90 -o out.so", "no machine code for sm_61");
     sandbox.fails("port lib.so --kernel idle --to sm_90 -o out.so", "needs all of its kernels");
     sandbox.fails("port lib.so --to sm_90 -o ./", "it is the input");
