@@ -3,7 +3,7 @@
 use recubin::{Bitcode, Passes, Translation, Translator};
 use recubin_kernels::Toolkit;
 
-use crate::compiled::{Compiled, assert_none, for_generations, translator};
+use crate::compiled::{Compiled, assert_none, for_generations, target, translator};
 
 for_generations! { expansions_are_recovered:
     sm_35_by_11_8 = OLD 35, sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_80_by_11_8 = OLD 80, sm_120_by_12_9 = NEW 120,
@@ -53,7 +53,8 @@ fn kernel(index: usize, (code, from, to, ..): Expansion<'_>) -> String {
 
 fn lift(toolkit: Toolkit, sm: u32, kernels: &str) -> (Compiled, Translation<Bitcode>) {
     let version = if toolkit == Toolkit::OLD { "7.8" } else { "8.8" };
-    let compiled = Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
+    let compiled =
+        Compiled::new(toolkit, &format!(".version {version}\n.target sm_{sm}\n.address_size 64\n{kernels}"), sm);
     let translator = Translator { passes: Passes { level: Some(0), ..Passes::default() }, ..translator() };
     let lifted = translator.lift(&compiled.cubin).unwrap();
     (compiled, lifted)
@@ -77,14 +78,29 @@ fn expansions_are_recovered(toolkit: Toolkit, sm: u32) {
 
 #[test]
 fn the_routines_for_long_division_are_recovered() {
-    for (toolkit, sm) in [(Toolkit::OLD, 35), (Toolkit::OLD, 50), (Toolkit::OLD, 80), (Toolkit::NEW, 61), (Toolkit::NEW, 120)] {
+    for (toolkit, sm) in
+        [(Toolkit::OLD, 35), (Toolkit::OLD, 50), (Toolkit::OLD, 80), (Toolkit::NEW, 61), (Toolkit::NEW, 120)]
+    {
         for operation in ["div.u64", "rem.u64", "div.s64", "rem.s64"] {
             let code = format!("{operation} %r, %a, %b;");
             let (_, lifted) = lift(toolkit, sm, &kernel(0, (&code, "b64", "b64", "", 0)));
             let text = lifted.output.to_text().unwrap();
-            assert!(text.contains(&format!("@recubin.{operation}(")) && !text.contains("rcp.approx"), "sm_{sm}: {text}");
+            assert!(
+                text.contains(&format!("@recubin.{operation}(")) && !text.contains("rcp.approx"),
+                "sm_{sm}: {text}"
+            );
         }
     }
+}
+
+#[test]
+fn a_dependent_launch_waits_before_it_loads_where_the_target_can() {
+    let code = "griddepcontrol.launch_dependents; griddepcontrol.wait; ld.global.b32 %r, [%in+4];";
+    let (compiled, _) = lift(Toolkit::NEW, 90, &kernel(0, (code, "b32", "b32", "", 0)));
+    let [new, old] = [120, 80].map(|sm| translator().port(&compiled.cubin, target(sm)).unwrap().output);
+    let places =
+        ["griddepcontrol.launch_dependents;", "griddepcontrol.wait;", "ld.global"].map(|it| new.rfind(it).unwrap());
+    assert!(places.is_sorted() && !old.contains("griddepcontrol") && old.contains("ld.global"), "{new}{old}");
 }
 
 #[test]

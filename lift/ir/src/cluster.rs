@@ -17,6 +17,15 @@ pub enum ClusterFact {
     IsExplicit,
 }
 
+/// How a launch overlaps the one before it in its stream, if the host allows that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Overlap {
+    /// Waits until the earlier launch has ended.
+    Wait,
+    /// Lets the next launch start.
+    Admit,
+}
+
 /// The two halves of the barrier for all threads of a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ClusterBarrier {

@@ -22,7 +22,7 @@ mod verify;
 
 pub use builder::{Builder, Rules};
 pub use cfg::Cfg;
-pub use cluster::{ClusterBarrier, ClusterFact};
+pub use cluster::{ClusterBarrier, ClusterFact, Overlap};
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use function::{Args, Block, BlockData, Function, Node, Terminator, Value};
 pub use image::{Bounds, ImageKind, ImageOp, Shape};

@@ -139,6 +139,7 @@ pub enum Op {
     Async(AsyncOp),
     Phase(PhaseOp),
     ClusterBarrier(ClusterBarrier),
+    Overlap(crate::Overlap),
     /// A register that changes while the thread runs.
     Sample(Counter),
     /// `(nanoseconds)`.
@@ -173,6 +174,7 @@ impl Op {
                 | Async(_)
                 | Phase(_)
                 | ClusterBarrier(_)
+                | Overlap(_)
                 | Sample(_)
                 | Sleep
                 | Call(_)

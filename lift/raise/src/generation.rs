@@ -204,7 +204,8 @@ const BLACKWELL: Generation =
 /// Code that does use reserved shared memory asks a special register where it is, and is refused for that.
 const THOR: Generation = Generation { sm: 101..=101, idle_attributes: &[0x41], ..BLACKWELL };
 
-const GENERATIONS: &[Generation] = &[KEPLER, MAXWELL, PASCAL, VOLTA, HOPPER, THOR, BLACKWELL];
+const GENERATIONS: &[Generation] =
+    &[KEPLER, MAXWELL, PASCAL, VOLTA, HOPPER, THOR, Generation { sm: 110..=110, ..THOR }, BLACKWELL];
 
 impl Generation {
     pub fn of(sm: u32) -> Option<&'static Self> {

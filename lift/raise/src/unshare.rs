@@ -32,7 +32,9 @@ pub fn run(function: &mut Function) {
     by_address.sort_by_key(|&block| (function[block].start, function[block].end));
     let mut uses = vec![SmallVec::<[Use; 2]>::new(); function.value_count()];
     let note = |uses: &mut [SmallVec<[Use; 2]>], args: &[Value], user, block: &dyn Fn(usize) -> Block| {
-        args.iter().enumerate().for_each(|(index, arg)| uses[arg.index()].push(Use { block: block(index), user, index }));
+        args.iter()
+            .enumerate()
+            .for_each(|(index, arg)| uses[arg.index()].push(Use { block: block(index), user, index }));
     };
     for &block in cfg.blocks() {
         note(&mut uses, function[block].terminator.args(), None, &|_| block);

@@ -73,6 +73,10 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
         Op::Async(op) => super::matrix::emit_async(code, op, args),
         Op::Phase(op) => super::matrix::emit_phase(code, op, args),
         Op::ClusterBarrier(half) => nvvm(&["barrier.cluster.", ["arrive", "wait"][half as usize]], &[], &[]),
+        Op::Overlap(half) => {
+            let name = [crate::helpers::PREFIX, "griddepcontrol.", ["wait", "launch_dependents"][half as usize]];
+            code.call_named(&name, None, &[]).map(|_| None)
+        }
         Op::Sample(counter) => {
             let (name, ty) = match counter {
                 Counter::Clock => ("clock64", Type::I64),

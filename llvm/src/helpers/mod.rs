@@ -35,6 +35,9 @@ pub fn inline(name: &str, sm: u32) -> Option<Inline> {
     match words[..] {
         ["cvt", ref rest @ ..] => convert::inline(rest),
         ["image", ref rest @ ..] => image::inline(rest),
+        ["griddepcontrol", half] if sm >= 90 => {
+            Some(Inline { text: format!("griddepcontrol.{half};"), constraints: "~{memory}".into() })
+        }
         ["narrow", ref rest @ ..] => narrow::inline(rest, sm),
         [op @ ("div" | "rem"), ty @ ("u32" | "s32" | "u64" | "s64")] => Some(division::inline(op, ty)),
         _ => matrix::Operation::named(name).filter(|it| sm >= it.introduced())?.ptx(),
@@ -51,6 +54,8 @@ pub fn definition(name: &str) -> Option<String> {
         ["image", ref rest @ ..] => image::definition(name, rest),
         ["narrow", ref rest @ ..] => narrow::definition(name, rest),
         [op @ ("div" | "rem"), ty @ ("u32" | "s32" | "u64" | "s64")] => Some(division::definition(name, op, ty)),
+        // Before sm_90, launches never overlap.
+        ["griddepcontrol", _] => Some(format!("define linkonce_odr void @{name}() #1 {{\n  ret void\n}}")),
         ["idp4a", first, second] => Some(lanes::dot(name, [first, second])),
         ["match", "any", "sync", ty @ ("i32" | "i64")] => Some(lanes::match_any(name, ty)),
         ["redux", "sync", op] => lanes::reduce(name, op),

@@ -17,6 +17,8 @@ pub enum Ptxas {
     V11,
     #[value(name = "12.9")]
     V12,
+    #[value(name = "13.5")]
+    V13,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -45,6 +47,7 @@ impl Ptxas {
         match self {
             Self::V11 => "ptxas-11.8",
             Self::V12 => "ptxas-12.9",
+            Self::V13 => "ptxas-13.5",
         }
     }
 
@@ -53,6 +56,7 @@ impl Ptxas {
         match self {
             Self::V11 => version <= (7, 8) && (35..=90).contains(&arch.sm),
             Self::V12 => version <= (8, 8) && arch.sm >= 50,
+            Self::V13 => arch.sm >= 75 && arch.sm != 101,
         }
     }
 

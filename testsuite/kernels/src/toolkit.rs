@@ -18,6 +18,8 @@ impl Toolkit {
     pub const OLD: Self = Self("11.8", None);
     /// CUDA 12.9.
     pub const NEW: Self = Self("12.9", None);
+    /// The ptxas of CUDA 13.5, on the PTX of 12.9.
+    pub const LATEST: Self = Self("13.5", None);
     /// CUDA 12.9 with `-G`.
     pub const DEBUG: Self = Self("12.9", Some("--device-debug"));
     /// CUDA 12.9 with `-rdc`, and then the device linker.
@@ -25,6 +27,9 @@ impl Toolkit {
 
     /// Compiles CUDA C++ to PTX, without fusing multiplies and adds.
     pub fn ptx(self, source: &str, sm: u32) -> Result<String> {
+        if self == Self::LATEST {
+            return Self::NEW.ptx(source, sm);
+        }
         let library = locate(&format!("nvrtc-{self}"))?;
         let arch = format!("--gpu-architecture=compute_{sm}");
         let options: Vec<&str> = [&arch, "--fmad=false"].into_iter().chain(self.1).collect();

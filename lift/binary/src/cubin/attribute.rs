@@ -59,9 +59,17 @@ const DESCRIPTIVE: &[(u8, &str)] = &[
     (0x46, "system calls"),
     (0x47, "system-scope fences"),
     (0x4a, "initial register allocation"),
+    (0x4e, "statistics"),
     (0x50, "sparse matrix operations"),
     (0x53, "an error barrier before each exit"),
     (0x55, "annotations"),
+    (0x57, "traps of stack canaries"),
+    (0x5a, "options for a driver that finishes the code"),
+    (0x5f, "version of the instruction set that a driver may finish"),
+    (0x66, "source language"),
+    (0x6b, "hardware workaround"),
+    (0x6c, "instructions of some kinds"),
+    (0x6d, "early signals to a dependent launch"),
 ];
 
 /// Attributes that we can name but do not interpret, although they affect what a launch does.
@@ -75,6 +83,9 @@ const UNINTERPRETED: &[(u8, &str)] = &[
     (0x20, "launches from the device"),
     (0x32, "shared scratch memory"),
     (0x41, "reserved shared memory"),
+    (0x54, "warps that trade registers"),
+    (0x5b, "blocks that stand for clusters"),
+    (0x62, "control of the launch by its clusters"),
 ];
 
 /// A record of an `.nv.info` section.

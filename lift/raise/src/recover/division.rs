@@ -93,9 +93,12 @@ fn estimate(b: &mut Builder<'_>, remainder: Value, d: Value) -> Option<(Value, V
         let q = other(signed_product(b, product).filter(|product| product.1 == is_sum)?.0, d)?;
         let refined = other(upper_product(b, q).filter(|product| product.1.is_none())?.0, n)?;
         let is_magnitude = b[d].op == Op::Abs;
-        let conversions = [(Sign::Unsigned, Rounding::Up), (Sign::Unsigned, Rounding::Nearest), (Sign::Signed, Rounding::Up)];
+        let conversions =
+            [(Sign::Unsigned, Rounding::Up), (Sign::Unsigned, Rounding::Nearest), (Sign::Signed, Rounding::Up)];
         let mut seeds = conversions.into_iter().take(2 + usize::from(is_magnitude));
-        seeds.any(|(sign, rounding)| refines(b, refined, d, Op::FromInteger(sign, rounding)).is_some()).then_some((n, q))
+        seeds
+            .any(|(sign, rounding)| refines(b, refined, d, Op::FromInteger(sign, rounding)).is_some())
+            .then_some((n, q))
     })
 }
 
@@ -107,7 +110,8 @@ fn refines(b: &mut Builder<'_>, refined: Value, d: Value, conversion: Op) -> Opt
         None => upper_product(b, refined).filter(|product| product.1.is_some())?,
     };
     let (error, is_negated) = signed_product(b, other(factors, seed)?)?;
-    (addend.is_none_or(|addend| addend == b.pack(zero, seed)) && is_negated && other(error, seed) == Some(d)).then_some(())
+    (addend.is_none_or(|addend| addend == b.pack(zero, seed)) && is_negated && other(error, seed) == Some(d))
+        .then_some(())
 }
 
 /// A little less than `2^32 / d`.

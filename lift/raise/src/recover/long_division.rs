@@ -15,8 +15,10 @@ type Source = Option<Value>;
 
 pub fn run(function: &mut Function) {
     let signs = [("u64", Sign::Unsigned), ("s64", Sign::Signed)];
-    let mut routines = signs.into_iter().flat_map(|(ty, sign)| [("div", ty, Op::Quotient(sign)), ("rem", ty, Op::Remainder(sign))]);
-    if let Some((.., op)) = routines.find(|(name, ty, _)| function.name.ends_with(&format!("__cuda_sm20_{name}_{ty}"))) {
+    let mut routines =
+        signs.into_iter().flat_map(|(ty, sign)| [("div", ty, Op::Quotient(sign)), ("rem", ty, Op::Remainder(sign))]);
+    if let Some((.., op)) = routines.find(|(name, ty, _)| function.name.ends_with(&format!("__cuda_sm20_{name}_{ty}")))
+    {
         fold(function, op);
     }
 }
@@ -39,7 +41,9 @@ fn fold(function: &mut Function, op: Op) -> Option<()> {
             op.evaluate(Type::I64, Type::I64, &operands.map(|[low, high]| word(high) << 32 | word(low)))
         };
         let is_word = |result: Value, shift: u32| {
-            trials.iter().all(|values| expected(values).map(|it| it >> shift & 0xffff_ffff) == Some(values[result.index()]))
+            trials
+                .iter()
+                .all(|values| expected(values).map(|it| it >> shift & 0xffff_ffff) == Some(values[result.index()]))
         };
         let shifts = results.iter().map(|&result| [0, 32].into_iter().find(|&shift| is_word(result, shift)));
         Some((operands, shifts.collect::<Option<Vec<_>>>()?))

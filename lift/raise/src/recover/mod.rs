@@ -33,7 +33,8 @@ pub enum Step {
 
 impl Step {
     /// In the order in which they run.
-    pub const ALL: [Self; 6] = [Self::Expansions, Self::Multiplies, Self::Bytes, Self::Division, Self::Wide, Self::Types];
+    pub const ALL: [Self; 6] =
+        [Self::Expansions, Self::Multiplies, Self::Bytes, Self::Division, Self::Wide, Self::Types];
 
     fn run(self, kernel: &mut Kernel, variables: &[Variable]) {
         if self == Self::Expansions {
@@ -51,9 +52,9 @@ impl Step {
                 Self::Bytes => function.rewrite(bytes::rules),
                 Self::Multiplies => function.rewrite(multiplies::rules),
                 Self::Division => {
- long_division::run(function);
- function.rewrite(division::rules);
-}
+                    long_division::run(function);
+                    function.rewrite(division::rules);
+                }
                 Self::Wide => wide::run(function, &|op| match op {
                     Op::Argument(index) if is_kernel => parameters[index as usize].alignment,
                     Op::Address(Symbol::Variable(index)) => variables[index as usize].alignment,

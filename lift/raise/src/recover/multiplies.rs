@@ -19,9 +19,11 @@ pub fn rules(b: &mut Builder<'_>, op: Op, ty: Type, args: &[Value]) -> Option<Va
             let (lower, _) = merged(b, x)?;
             Some(b.shl(lower, count))
         }
-        (Op::Add, &[x, y]) => [(x, y), (y, x)]
-            .into_iter()
-            .find_map(|(term, others)| complete_product(b, term, others).or_else(|| complete_constant(b, term, others)).or_else(|| cancel(b, term, others))),
+        (Op::Add, &[x, y]) => [(x, y), (y, x)].into_iter().find_map(|(term, others)| {
+            complete_product(b, term, others)
+                .or_else(|| complete_constant(b, term, others))
+                .or_else(|| cancel(b, term, others))
+        }),
         (Op::Truncate, &[x]) => high_product(b, x),
         _ => None,
     }
@@ -75,7 +77,8 @@ fn complete_constant(b: &mut Builder<'_>, term: Value, others: Value) -> Option<
     let (product, 16) = b.with_constant(term, Op::Shl)? else { return None };
     let (low, upper) = b.with_constant(product, Op::Mul).unwrap_or((product, 1));
     let [a] = b.matches(low, LOW)?;
-    let (rest, (_, lower)) = take_term(b, others, &mut |b, term| b.with_constant(term, Op::Mul).filter(|it| it.0 == a))?;
+    let (rest, (_, lower)) =
+        take_term(b, others, &mut |b, term| b.with_constant(term, Op::Mul).filter(|it| it.0 == a))?;
     let whole = b.mul_imm(a, (upper << 16) + lower);
     Some(b.add(whole, rest))
 }

@@ -3,7 +3,7 @@
 //! A shared address has the rank of its block in its top byte. `LDS` and its kin stay in their own block, and generic
 //! accesses go to the block that the address names.
 
-use recubin_ir::{Axis, ClusterBarrier, ClusterFact, FloatMode, Op, Rounding, Sign, Special, Type, Value};
+use recubin_ir::{Axis, ClusterBarrier, ClusterFact, FloatMode, Op, Overlap, Rounding, Sign, Special, Type, Value};
 use recubin_sass::{Instruction, Opcode, OperandKind};
 
 use super::{Machine, Result};
@@ -64,5 +64,11 @@ impl Machine<'_> {
 /// `UCGABAR_ARV` and `UCGABAR_WAIT`.
 pub fn barrier(m: &mut Machine<'_>, half: ClusterBarrier) -> Result {
     m.effect(Op::ClusterBarrier(half), &[]);
+    Ok(())
+}
+
+/// `ACQBULK` and `PREEXIT`, which are PTX's `griddepcontrol`.
+pub fn overlap(m: &mut Machine<'_>, half: Overlap) -> Result {
+    m.effect(Op::Overlap(half), &[]);
     Ok(())
 }

@@ -26,7 +26,7 @@ mod phase;
 mod video;
 mod warp;
 
-use recubin_ir::{ClusterBarrier, Type, Value};
+use recubin_ir::{ClusterBarrier, Overlap, Type, Value};
 use recubin_sass::{Instruction, Modifier, Opcode};
 
 pub use self::calls::Stack;
@@ -185,6 +185,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::S2R | O::S2UR | O::CS2R | O::CS2UR => warp::special_register(m),
         O::BAR => warp::barrier(m),
+        O::ACQBULK => cluster::overlap(m, Overlap::Wait),
+        O::PREEXIT => cluster::overlap(m, Overlap::Admit),
         O::UCGABAR_ARV => cluster::barrier(m, ClusterBarrier::Arrive),
         O::UCGABAR_WAIT => cluster::barrier(m, ClusterBarrier::Wait),
         O::B2R => warp::barrier_result(m),

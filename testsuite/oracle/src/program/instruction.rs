@@ -33,7 +33,7 @@ impl<'a> Builder<'a> {
             ("cp", operands) => self.copy(opcode, operands)?,
             ("activemask", [result]) => self.result(result).map(|result| self.emit(Op::ActiveMask { result }))?,
             ("nanosleep", _) => self.emit(Op::Sleep),
-            ("membar" | "fence" | "prefetch" | "prefetchu" | "pmevent", _) => {
+            ("membar" | "fence" | "prefetch" | "prefetchu" | "pmevent" | "griddepcontrol", _) => {
                 opcode.ignore(|_| true);
                 self.emit(Op::Nothing);
             }

@@ -23,7 +23,8 @@ pub fn reuse(function: &mut Function) {
     let cfg = Cfg::new(function);
     let mut ready: Vec<Readiness> = vec![(Function::ENTRY, 0); function.value_count()];
     for &block in cfg.blocks() {
-        let (phis, effects) = (function[block].phis.iter().zip(std::iter::repeat(0)), function[block].effects.iter().zip(1..));
+        let (phis, effects) =
+            (function[block].phis.iter().zip(std::iter::repeat(0)), function[block].effects.iter().zip(1..));
         phis.chain(effects).for_each(|(value, place)| ready[value.index()] = (block, place));
     }
     let mut b = Builder::new(function);
@@ -33,7 +34,8 @@ pub fn reuse(function: &mut Function) {
     for value in order.into_iter().filter(|&value| b[value].op.is_pure()).collect::<Vec<_>>() {
         let (op, ty) = (b[value].op, b.ty(value));
         let needs = b[value].args.iter().map(|arg| ready[arg.index()]);
-        let (block, place) = needs.max_by_key(|&(block, place)| (cfg.rank(block), place)).unwrap_or((Function::ENTRY, 0));
+        let (block, place) =
+            needs.max_by_key(|&(block, place)| (cfg.rank(block), place)).unwrap_or((Function::ENTRY, 0));
         ready[value.index()] = (block, place);
         b.origin = b[value].origin;
         let args: Args = b[value].args.iter().map(|arg| *better.get(arg).unwrap_or(arg)).collect();
