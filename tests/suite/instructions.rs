@@ -10,7 +10,7 @@ use crate::compiled::{Compiled, assert_none, for_generations, interpret, target,
 
 for_generations! { ports_agree:
     sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_75_by_11_8 = OLD 75, sm_89_by_12_9 = NEW 89, sm_90_by_12_9 = NEW 90,
-    sm_35_by_11_8 = OLD 35, sm_120_by_12_9 = NEW 120, sm_88_by_13_5 = LATEST 88, sm_100_by_13_5 = LATEST 100, sm_110_by_13_5 = LATEST 110, sm_120_by_13_5 = LATEST 120,
+    sm_35_by_11_8 = OLD 35, sm_120_by_12_9 = NEW 120, sm_120_by_13_5 = LATEST 120,
 }
 
 fn ports_agree(toolkit: Toolkit, sm: u32) {

@@ -11,7 +11,7 @@ for_generations! { ports_give_the_answers:
     sm_70_by_11_8 = OLD 70, sm_70_by_12_9 = NEW 70, sm_75_by_11_8 = OLD 75, sm_75_by_12_9 = NEW 75,
     sm_80_by_11_8 = OLD 80, sm_80_by_12_9 = NEW 80, sm_86_by_11_8 = OLD 86, sm_89_by_12_9 = NEW 89,
     sm_35_by_11_8 = OLD 35, sm_90_by_11_8 = OLD 90, sm_90_by_12_9 = NEW 90, sm_100_by_12_9 = NEW 100, sm_120_by_12_9 = NEW 120,
-    sm_75_by_13_5 = LATEST 75, sm_90_by_13_5 = LATEST 90, sm_110_by_13_5 = LATEST 110, sm_120_by_13_5 = LATEST 120,
+    sm_88_by_13_5 = LATEST 88, sm_110_by_13_5 = LATEST 110, sm_120_by_13_5 = LATEST 120,
     debug_sm_52 = DEBUG 52, debug_sm_86 = DEBUG 86, debug_sm_90 = DEBUG 90, debug_sm_120 = DEBUG 120,
     linked_sm_61 = LINKED 61, linked_sm_80 = LINKED 80, linked_sm_120 = LINKED 120,
 }

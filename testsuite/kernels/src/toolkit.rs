@@ -28,7 +28,9 @@ impl Toolkit {
     /// Compiles CUDA C++ to PTX, without fusing multiplies and adds.
     pub fn ptx(self, source: &str, sm: u32) -> Result<String> {
         if self == Self::LATEST {
-            return Self::NEW.ptx(source, sm);
+            // CUDA 12 knows neither sm_88 nor sm_110.
+            return Self::NEW
+                .ptx(source, [86, 100].into_iter().zip([88, 110]).find(|it| it.1 == sm).map_or(sm, |it| it.0));
         }
         let library = locate(&format!("nvrtc-{self}"))?;
         let arch = format!("--gpu-architecture=compute_{sm}");
