@@ -4,6 +4,7 @@ mod cli;
 mod compiled;
 mod cpu;
 mod failures;
+mod faiss;
 mod gpu;
 mod images;
 mod instructions;
