@@ -18,4 +18,5 @@ mod replacements;
 mod run;
 mod runtime;
 mod textures;
+mod vendor;
 mod verify;

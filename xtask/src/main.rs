@@ -1,6 +1,7 @@
 //! `cargo xtask`: installs what a job needs, then does the job. It builds without LLVM, so that it can install it.
 
 mod dist;
+mod install;
 mod llvm;
 
 use std::ffi::OsString;
@@ -26,6 +27,8 @@ enum Task {
     Bench(Forwarded),
     /// Pack the self-contained release archive and the GPU suite
     Dist,
+    /// Check that the release archive and `cargo install --git` each port a cubin outside the checkout
+    CheckInstall,
     /// Install files by their names in toolchain.toml and print their paths, or else all that the tests need
     Setup { names: Vec<String> },
 }
@@ -56,10 +59,11 @@ fn run(task: Task) -> Result<ExitCode> {
             test.args(["--workspace", "--no-fail-fast"]);
             (test, forwarded)
         }
-        Task::Dist => {
+        Task::Dist | Task::CheckInstall => {
             set_up("test")?;
             llvm::install_static(&toolchain().llvm)?;
-            return dist::pack().map(|()| ExitCode::SUCCESS);
+            let packed = || dist::pack(&["recubin", dist::SUITE]).map(drop);
+            return if matches!(task, Task::Dist) { packed() } else { install::check() }.map(|()| ExitCode::SUCCESS);
         }
         Task::Setup { names } => {
             if names.is_empty() {

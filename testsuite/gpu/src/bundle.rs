@@ -36,7 +36,7 @@ fn liftable(generations: &[u32], since: u32) -> Vec<u32> {
 }
 
 impl Bundle {
-    fn wants(&self, name: &str) -> bool {
+    pub fn wants(&self, name: &str) -> bool {
         self.only.is_empty() || self.only.iter().any(|wanted| wanted == name)
     }
 
@@ -71,6 +71,9 @@ impl Bundle {
 
     pub fn prepare(&self) -> Result<()> {
         fs::create_dir_all(&self.directory)?;
+        if self.wants(crate::programs::NAME) {
+            crate::programs::prepare(&self.directory)?;
+        }
         for file in self.files() {
             for &sm in &file.generations {
                 let ptx = TOOLKIT.ptx(file.source, sm)?;

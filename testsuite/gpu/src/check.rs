@@ -9,6 +9,7 @@ use recubin_kernels::instructions::Group;
 use recubin_kernels::{self as kernels, Case};
 
 use crate::bundle::{Bundle, File};
+use crate::programs::{self, Programs};
 
 /// Timed launches, after the one that is compared.
 const RUNS: usize = 5;
@@ -19,6 +20,7 @@ pub struct Suite<'a> {
     pub device: Box<dyn Device>,
     pub translator: Translator<'a>,
     pub bundle: Bundle,
+    pub programs: Programs,
     pub failures: usize,
 }
 
@@ -49,6 +51,12 @@ impl Suite<'_> {
         );
         for (group, sm) in self.bundle.groups() {
             self.group(&group, sm)?;
+        }
+        if self.bundle.wants(programs::NAME) {
+            for failure in self.programs.run()? {
+                eprintln!("FAILED {failure}");
+                self.failures += 1;
+            }
         }
         println!("\n{} failures.", self.failures);
         Ok(self.failures)

@@ -2,6 +2,7 @@
 
 mod bundle;
 mod check;
+mod programs;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -13,6 +14,7 @@ use recubin::{Backend, Cpu, Device, Gpu, Translator};
 
 use crate::bundle::Bundle;
 use crate::check::Suite;
+use crate::programs::Programs;
 
 /// Runs the port of every test kernel on a GPU, beside the same source compiled for that GPU
 #[derive(Parser)]
@@ -23,9 +25,12 @@ struct Args {
     /// Compile the kernels into that directory, which needs the pinned toolkits, and run nothing
     #[arg(long)]
     prepare: bool,
-    /// Only these files of kernels and groups of instructions
+    /// Only these files of kernels and groups of instructions, or `programs`
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
+    /// The cuRAND to port and compare
+    #[arg(long, value_name = "LIBRARY", default_value = "libcurand.so.10")]
+    curand: PathBuf,
     /// Let the CPU device stand in for the GPU. That tests the suite, and says nothing about hardware
     #[arg(long)]
     rehearse: bool,
@@ -58,7 +63,9 @@ fn run(args: Args) -> Result<ExitCode> {
         }
         Some(gpu) => Box::new(gpu?),
     };
+    let (directory, recubin) = (std::path::absolute(&bundle.directory)?, program.with_file_name("recubin"));
+    let programs = Programs { directory, recubin, curand: args.curand, gpu: device.arch() };
     let translator = Translator { backend: Backend::with_workers(program, ["--worker"]), ..Translator::default() };
-    let failures = Suite { device, translator, bundle, failures: 0 }.run()?;
+    let failures = Suite { device, translator, bundle, programs, failures: 0 }.run()?;
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
