@@ -9,7 +9,7 @@ use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressFinish, 
 /// What is done sooner than this came from the cache or was trivial, and says nothing about the rest.
 const SETTLING: Duration = Duration::from_secs(1);
 /// The time before the first line in a log. Each pause is twice the last, up to the longest.
-const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub struct Progress {
