@@ -1,28 +1,12 @@
-//! What the commands that run a program share: its command line, and the files of their reports.
+//! What the commands that run a program share: the files of their reports.
 
-use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use recubin_attach::{Ended, Session};
+use anyhow::{Result, ensure};
 use recubin_page::Page;
 
 use super::output::{Output, place};
-
-/// A program and its arguments.
-pub struct Program<'a>(pub &'a [OsString]);
-
-impl Program<'_> {
-    pub fn run(&self, session: &Session) -> Result<Ended> {
-        let (program, arguments) = self.0.split_first().context("name a program after --")?;
-        Ok(session.run(program, arguments)?)
-    }
-
-    pub fn words(&self) -> Vec<String> {
-        self.0.iter().map(|word| word.to_string_lossy().into_owned()).collect()
-    }
-}
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -46,11 +30,22 @@ impl ReportOptions {
         self.json.is_some() || self.html.is_some()
     }
 
-    /// Neither file may be `input`.
-    pub fn open(&self, input: &Path) -> Result<ReportFiles> {
-        let clashes = self.json.as_deref().zip(self.html.as_deref()).is_some_and(|(a, b)| place(a) == place(b));
-        ensure!(!clashes, "--json and --html cannot go to the same place");
-        let open = |path: &Option<PathBuf>| path.as_deref().map(|path| Output::create(Some(path), input)).transpose();
+    /// Neither file may be one of the `inputs`, or the command's `other` output.
+    pub fn open<'a>(
+        &'a self,
+        inputs: impl IntoIterator<Item = &'a Path>,
+        other: Option<&'a Path>,
+    ) -> Result<ReportFiles> {
+        let mut taken: Vec<_> = inputs.into_iter().map(place).collect();
+        for path in [self.json.as_deref(), self.html.as_deref(), other].into_iter().flatten() {
+            ensure!(
+                !taken.contains(&place(path)),
+                "cannot write {}: it is an input, or another output",
+                path.display()
+            );
+            taken.push(place(path));
+        }
+        let open = |path: &Option<PathBuf>| path.as_deref().map(|it| Output::create(Some(it), "".as_ref())).transpose();
         Ok(ReportFiles { json: open(&self.json)?, html: open(&self.html)? })
     }
 }

@@ -11,6 +11,7 @@ mod info;
 mod input;
 mod launch;
 mod learn;
+mod libprof;
 mod lift;
 mod need;
 mod output;
@@ -35,6 +36,7 @@ pub enum Command {
     Run(run::Args),
     Verify(verify::Args),
     Exec(exec::Args),
+    Libprof(libprof::Args),
     Completions(completions::Args),
     /// Runs LLVM for another recubin process
     #[command(hide = true)]
@@ -63,6 +65,7 @@ impl Command {
             Self::Verify(args) => verify::run(&args),
             Self::Exec(args) => exec::run(&args),
             Self::Completions(args) => completions::run(&args),
+            Self::Libprof(args) => libprof::run(&args),
             Self::Worker => Ok(recubin::llvm::serve().map(|()| Outcome::Done)?),
         }
     }

@@ -3,12 +3,14 @@
 mod cli;
 mod compiled;
 mod cpu;
+mod exec;
 mod failures;
 mod faiss;
 mod gpu;
 mod images;
 mod instructions;
 mod known_answers;
+mod libprof;
 mod listings;
 mod matrix;
 mod program;

@@ -21,6 +21,8 @@ pub struct Toolchain {
     pub format: u32,
     /// The LLVM that we link.
     pub llvm: Llvm,
+    /// Debian's packages, by the `cargo xtask` command that needs them.
+    pub apt: BTreeMap<String, Vec<String>>,
     /// Everything that lives in the cache, by name.
     pub packages: BTreeMap<String, Package>,
 }

@@ -1,4 +1,4 @@
-//! Installs LLVM with apt, unless the build would already find it.
+//! Installs LLVM with apt, unless the build would already find it, and other packages of Debian's.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -17,10 +17,10 @@ pub fn install(llvm: &Llvm) -> Result<()> {
     })
 }
 
-/// Installs what a static link needs, on a machine that has dpkg. Elsewhere the linker names what is missing.
-pub fn install_static(llvm: &Llvm) -> Result<()> {
-    let query = Command::new("dpkg").arg("--status").args(&llvm.apt_static).output();
-    if query.is_ok_and(|query| !query.status.success()) { apt_install(&llvm.apt_static.join(" ")) } else { Ok(()) }
+/// Installs Debian's packages, on a machine that has dpkg. Elsewhere whatever needs them names what is missing.
+pub fn install_packages(packages: &[String]) -> Result<()> {
+    let query = Command::new("dpkg").arg("--status").args(packages).output();
+    if query.is_ok_and(|query| !query.status.success()) { apt_install(&packages.join(" ")) } else { Ok(()) }
 }
 
 fn apt_install(packages: &str) -> Result<()> {

@@ -61,7 +61,7 @@ fn run(task: Task) -> Result<ExitCode> {
         }
         Task::Dist | Task::CheckInstall => {
             set_up("test")?;
-            llvm::install_static(&toolchain().llvm)?;
+            llvm::install_packages(&toolchain().llvm.apt_static)?;
             let packed = || dist::pack(&["recubin", dist::SUITE]).map(drop);
             return if matches!(task, Task::Dist) { packed() } else { install::check() }.map(|()| ExitCode::SUCCESS);
         }
@@ -81,6 +81,7 @@ fn run(task: Task) -> Result<ExitCode> {
 
 fn set_up(task: &str) -> Result<()> {
     llvm::install(&toolchain().llvm)?;
+    toolchain().apt.get(task).map(|packages| llvm::install_packages(packages)).transpose()?;
     for package in toolchain().packages.values().filter(|package| package.needed_by.iter().any(|name| name == task)) {
         package.install()?;
     }

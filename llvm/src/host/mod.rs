@@ -231,6 +231,16 @@ impl Layout {
     }
 }
 
+/// Compiles textual IR that is meant for the host to an object file, quickly.
+pub fn object(ir: &str) -> Result<Vec<u8>> {
+    let (session, machine) = (Session::default(), jit::machine(OptimizationLevel::None)?);
+    let module = session.parse(ir.as_bytes())?;
+    module.set_triple(&machine.get_triple());
+    module.set_data_layout(&machine.get_target_data().get_data_layout());
+    let object = machine.write_to_memory_buffer(&module, inkwell::targets::FileType::Object);
+    object.map(|object| object.as_slice().to_vec()).map_err(|error| Error::rejected("LLVM", error.to_string_lossy()))
+}
+
 fn defined(editor: &Editor<'_>) -> impl Iterator<Item = Value> {
     editor.functions().into_iter().filter(|function| !function.blocks().is_empty())
 }

@@ -111,7 +111,7 @@ pub mod order {
 pub const FRAME: usize = 4 + MAX_COUNTERS;
 /// The most values that a wrapper captures.
 pub const MAX_CAPTURES: usize = 64;
-/// Where a wrapper finds `enter(slot, frame) -> real` in the slot that it is given.
+/// Where a wrapper finds `enter(slot, frame, top) -> real` in the slot that it is given.
 pub const SLOT_ENTER: usize = 8;
 /// Where it finds `leave(slot, frame, captures)`.
 pub const SLOT_LEAVE: usize = 16;

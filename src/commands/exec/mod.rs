@@ -18,7 +18,7 @@ use recubin_cuda::{Relay, StandIn};
 
 use self::tools::{Run, Workshop};
 use super::Outcome;
-use super::attached::{Program, ReportOptions};
+use super::attached::ReportOptions;
 use super::launch::{DeviceKind, seconds};
 use super::work::{CacheOptions, PassOptions};
 
@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let has_gpu = || args.act_as.is_none() && GPU_FILES.iter().any(|file| Path::new(file).exists());
     let is_gpu = args.device.map_or_else(has_gpu, |device| device == DeviceKind::Gpu);
     ensure!(!is_gpu || args.act_as.is_none(), "--act-as is for --device cpu");
-    let (program, files) = (Program(&args.program), args.report.open(args.program[0].as_ref())?);
+    let (program, files) = (&args.program[..], args.report.open([args.program[0].as_ref()], None)?);
     let ptxas = Ptxas::find(args.ptxas.as_deref());
     let ptxas = if args.ptxas.is_some() { Some(ptxas?) } else { ptxas.ok() };
     let translator = Translator { cache: args.cache.open(), ..args.passes.translator()? };
@@ -75,24 +75,24 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     let ended = if is_gpu {
         let relay = Relay::new(tools, is_watched, args.port_all);
-        attach(&relay.plan(), relay, &program)?
+        attach(&relay.plan(), relay, program)?
     } else {
         let options = CpuOptions { cores, timeout: args.timeout, ..CpuOptions::default() };
         let stand_in = StandIn::new(tools, args.act_as.unwrap_or(Arch::new(USUAL_ARCH)), options);
-        attach(&stand_in.plan(), stand_in, &program)?
+        attach(&stand_in.plan(), stand_in, program)?
     };
     if is_watched {
         let journal = lock(&workshop.journal);
-        let report = report::Report::new(program.words(), if is_gpu { "gpu" } else { "cpu" }, ended, &journal);
+        let report = report::Report::new(program, if is_gpu { "gpu" } else { "cpu" }, ended, &journal);
         files.write(&report, || report.page())?;
     }
     Ok(Outcome::Like(ended))
 }
 
-fn attach(plan: &Plan, service: impl Service, program: &Program<'_>) -> Result<Ended> {
+fn attach(plan: &Plan, service: impl Service, program: &[OsString]) -> Result<Ended> {
     let session = Session::new(plan)?;
     let server = session.serve(service)?;
-    program.run(&session).inspect(|_| server.finish())
+    Ok(session.run(&program[0], &program[1..]).inspect(|_| server.finish())?)
 }
 
 /// A panic while one call is served must not cost the report.

@@ -1,5 +1,6 @@
 //! The one report of a run, as JSON and as a page.
 
+use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 
 use recubin::names::demangle;
@@ -78,10 +79,10 @@ fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Html; 
 }
 
 impl<'a> Report<'a> {
-    pub fn new(program: Vec<String>, device: &'static str, ended: Ended, journal: &'a Journal) -> Self {
+    pub fn new(program: &[OsString], device: &'static str, ended: Ended, journal: &'a Journal) -> Self {
         Self {
             format: 1,
-            program,
+            program: program.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
             device,
             status: ended.status.code(),
             signal: ended.status.signal(),

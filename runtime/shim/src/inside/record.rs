@@ -34,8 +34,8 @@ pub struct Thread {
     process: Cell<u64>,
     ring: Cell<Option<Held>>,
     flags: Cell<u64>,
-    /// The frame of the outermost call that is under way.
-    outermost: Cell<usize>,
+    /// The frame of the outermost call that is under way, and its start.
+    outermost: Cell<(usize, u64)>,
     /// The wall clock and the CPU clock when the latter was last read.
     reading: Cell<[u64; 2]>,
     overhead: Cell<u64>,
@@ -65,8 +65,8 @@ pub struct Frame {
 
 const _: () = assert!(size_of::<Frame>() == 8 * FRAME);
 
-/// Starts to time a call, and gives the function to call.
-pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>) -> usize {
+/// Starts to time a call, and gives the function to call. `top` is where the wrapper's return address lies.
+pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>, top: usize) -> usize {
     let (thread, process, real) = (&system::thread().record, system::process().token(), slot.real());
     if thread.process.replace(process) != process {
         thread.ring.set(None);
@@ -74,11 +74,7 @@ pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>) 
         thread.flags.set(record::FIRST);
         thread.reading.set([0; 2]);
     }
-    // A frame at or above the outermost shows that an exception or a `longjmp` has left that call.
-    let is_nested = (frame.as_ptr() as usize) < thread.outermost.get();
-    if !is_nested {
-        thread.outermost.set(frame.as_ptr() as usize);
-    }
+    let is_nested = thread.is_in_call(top);
     let (flags, counters) = (if is_nested { record::NESTED } else { 0 }, thread.counters());
     let mut start = clock(MONOTONIC);
     if start - thread.reading.get()[0] > CPU_STEP {
@@ -88,6 +84,9 @@ pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>) 
         thread.overhead.set(thread.overhead.get() + (start - before));
     }
     frame.write(Frame { start, cpu: thread.cpu(start), flags, process, counters });
+    if !is_nested {
+        thread.outermost.set((frame.as_ptr() as usize, start));
+    }
     real
 }
 
@@ -105,7 +104,7 @@ pub unsafe extern "C" fn leave(slot: &Slot, frame: *const Frame, count: usize) {
         thread.reading.set([end, clock(THREAD_CPU)]);
     }
     if frame.flags & record::NESTED == 0 {
-        thread.outermost.set(0);
+        thread.outermost.set((0, 0));
     }
     // A call that forks returns twice, and counts in the parent.
     if frame.process != system::process().token() {
@@ -138,6 +137,14 @@ pub unsafe extern "C" fn leave(slot: &Slot, frame: *const Frame, count: usize) {
 }
 
 impl Thread {
+    /// An exception or a `longjmp` leaves a call unseen. Then its frame is below `top`, or has been written over.
+    fn is_in_call(&self, top: usize) -> bool {
+        const NEAR: usize = 1 << 16;
+        let (frame, start) = self.outermost.get();
+        // SAFETY: so little above our own frame, it is a part of the same stack.
+        frame > top && (frame - top > NEAR || unsafe { (frame as *const u64).read_volatile() } == start)
+    }
+
     fn cpu(&self, now: u64) -> u64 {
         let [wall, cpu] = self.reading.get();
         cpu + now.saturating_sub(wall)
@@ -240,7 +247,7 @@ impl Mapped {
             let attributes = abi::counter_attributes(kind.load(Relaxed), which.load(Relaxed));
             let arguments = [attributes.as_ptr() as u64, 0, u64::MAX, leader.unwrap_or(u64::MAX), CLOSE_ON_EXEC];
             // SAFETY: the attributes state their own size.
-            let file = unsafe { system::call(number::PERF_EVENT_OPEN, arguments) }.ok()?;
+            let file = File(unsafe { system::call(number::PERF_EVENT_OPEN, arguments) }.ok()?).out_of_the_way().keep();
             place.store(file as u32 + 1, Relaxed);
             leader.get_or_insert(file);
         }
