@@ -94,6 +94,17 @@ fn the_routines_for_long_division_are_recovered() {
 }
 
 #[test]
+fn addresses_keep_their_base_through_loaded_offsets_and_masks() {
+    let source = "__global__ void k(char** rows, const size_t* offsets, char* out) {
+        out[offsets[0]] = rows[1][offsets[1]] + *(int*)((size_t)(out + threadIdx.x) & ~3ull); }";
+    for sm in [52, 80] {
+        let cubin = Compiled::from_cuda(Toolkit::NEW, source, sm).cubin;
+        let text = translator().lift(&cubin).unwrap().output.to_text().unwrap();
+        assert!(text.contains("store i8") && !text.contains("inttoptr"), "{text}");
+    }
+}
+
+#[test]
 fn a_dependent_launch_waits_before_it_loads_where_the_target_can() {
     let code = "griddepcontrol.launch_dependents; griddepcontrol.wait; ld.global.b32 %r, [%in+4];";
     let (compiled, _) = lift(Toolkit::NEW, 90, &kernel(0, (code, "b32", "b32", "", 0)));

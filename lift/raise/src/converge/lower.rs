@@ -1,6 +1,7 @@
 //! Gives splits and joins their values: the group that is at hand where that is right, and a ballot elsewhere.
 
 use recubin_ir::{Builder, Cfg, Function, GroupOp, Op, Terminator, Type, Value, Vote};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::regions::{self, Meeting, Region};
 use super::uniformity::{Uniformity, follows_vote};
@@ -80,11 +81,12 @@ pub fn to_ballots(function: &mut Function) {
     let cfg = Cfg::new(function);
     let (regions, quiet) = (regions::find(function, &cfg), regions::quiet_blocks(function, &cfg));
     let leaves: Vec<_> = regions.iter().map(|region| region.leaves(function, &quiet)).collect();
+    let used: FxHashSet<_> = function.live_values().into_iter().filter_map(|it| function.result_of(it)).collect();
     let mut b = Builder::new(function);
     let (yes, no) = (b.bool(true), b.bool(false));
 
     // A lane that leaves answers the join's ballot from where it is, and for inner regions first.
-    let mut detours = rustc_hash::FxHashMap::default();
+    let mut detours = FxHashMap::default();
     for (region, leaves) in regions.iter().zip(leaves) {
         let token = b[region.join].args[1];
         for (from, to) in leaves {
@@ -105,8 +107,12 @@ pub fn to_ballots(function: &mut Function) {
         if b.ty(key) == Type::Bool {
             b[split].op = Op::Vote(Vote::Ballot);
             b.origin = b[split].origin;
-            let taken = b.result(split, 0, Type::I32);
-            let others = b.xor(group, taken);
+            let mut others = b.result(split, 0, Type::I32);
+            if used.contains(&(split, 0)) {
+                others = b.xor(group, others);
+            } else {
+                b[split].args[2] = b.not(key);
+            }
             resolve(&mut b, split, 1, others);
         } else {
             b[split].op = Op::Match;

@@ -39,11 +39,15 @@ pub fn run(kernel: &mut Kernel) {
         let mut b = Builder::new(function);
         let mut folds = Vec::new();
         for (block, call, &(_, flush, recognise)) in sites {
-            let Some((fork, slow_side, fast)) = detour(&b, block, call) else { continue };
-            b.origin = b[fast].origin;
-            if let Some(whole) = recognise(&mut b, fast, FloatMode { rounding: Rounding::Nearest, flush }) {
+            let Some((fork, slow_side, floats)) = detour(&b, block, call) else { continue };
+            // A routine also seems to return the scratch registers that the next call writes under a guard.
+            let fold = floats.into_iter().find_map(|fast| {
+                b.origin = b[fast].origin;
+                Some((fast, recognise(&mut b, fast, FloatMode { rounding: Rounding::Nearest, flush })?))
+            });
+            if let Some(fold) = fold {
                 b[fork].terminator.args_mut()[0] = b.bool(slow_side != 0);
-                folds.push((fast, whole));
+                folds.push(fold);
             }
         }
         // Two sites can share their arithmetic.
@@ -69,9 +73,9 @@ fn path(f: &Function, block: Block) -> Option<[Block; 4]> {
     Some([before(first)?, first, last, jump(last)?])
 }
 
-/// For a `call` on a detour: the block that branches to it, the side that it is on, and the float that takes the place
-/// of its result on the other side.
-fn detour(f: &Function, block: Block, call: Value) -> Option<(Block, usize, Value)> {
+/// For a `call` on a detour: the block that branches to it, the side that it is on, and the floats that take the place
+/// of its results on the other side.
+fn detour(f: &Function, block: Block, call: Value) -> Option<(Block, usize, Vec<Value>)> {
     let [fork, first, last, merge] = path(f, block)?;
     let Terminator::Branch(_, sides) = f[fork].terminator else { return None };
     let slow_side = usize::from(sides[1] == first);
@@ -82,8 +86,7 @@ fn detour(f: &Function, block: Block, call: Value) -> Option<(Block, usize, Valu
     let edge = |from| f[merge].predecessors.iter().position(|&block| block == from);
     let (slow, fast) = (edge(last)?, edge(fast_last)?);
     let results = f[merge].phis.iter().filter(|&&phi| f.result_of(f[phi].args[slow]).is_some_and(|(of, _)| of == call));
-    let mut floats = results.filter_map(|&phi| float_in(f, f[phi].args[fast]));
-    floats.next().filter(|&first| floats.all(|other| other == first)).map(|float| (fork, slow_side, float))
+    Some((fork, slow_side, results.filter_map(|&phi| float_in(f, f[phi].args[fast])).collect()))
 }
 
 /// The float of which `word` is all or half.

@@ -1,6 +1,7 @@
 //! Rewrites correct code into better code. Every step is exact, and any can be switched off to find a fault.
 
 mod bytes;
+mod declared;
 mod division;
 mod expansions;
 mod long_division;

@@ -1,20 +1,32 @@
 //! Gives values the types that they are used as: addresses become pointers with offsets, and floats stay floats.
 //!
-//! Of the terms of an address, one becomes the base only if no other could be a pointer. Otherwise the address stays
-//! an integer that is cast, about which LLVM assumes nothing.
+//! Of the terms of an address, one becomes the base only if no other could be a pointer, or if it alone comes from a
+//! parameter that is declared as one. Otherwise the address stays an integer that is cast, about which LLVM assumes
+//! nothing.
 
 use recubin_ir::{Block, Builder, EntityRef, Function, Op, Space, Type, Value};
 use rustc_hash::FxHashMap;
 
+use super::declared;
+
 /// How long a chain of operands is followed at once. Longer ones are met in order, so their start is known by then.
 const MAX_DEPTH: u32 = 64;
+
+/// Whether a value is an address or a pointer's base, for all that we know.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Points {
+    No,
+    Maybe,
+    /// With this many stars.
+    AsDeclared(usize),
+}
 
 struct Retyper<'f> {
     b: Builder<'f>,
     is_kernel: bool,
     homes: FxHashMap<Value, Block>,
-    /// By index: whether a value is an address or a pointer's base, for all that we know.
-    may_point: Vec<bool>,
+    /// By index.
+    points: Vec<Points>,
     /// By index: whether a value, or one that it is merged with, is an integer to some operation.
     is_integer: Vec<bool>,
     known: FxHashMap<(Value, Type), Value>,
@@ -27,8 +39,18 @@ struct Retyper<'f> {
 pub fn run(function: &mut Function, is_kernel: bool) {
     let live = function.live_values();
     let homes = function.blocks().flat_map(|block| function[block].phis.iter().map(move |&phi| (phi, block))).collect();
+    let mut points = find_points(function, &live, &[]);
+    let is_open = |&sum: &Value| {
+        function.matches::<2>(sum, Op::Add).is_some_and(|terms| terms.iter().all(|it| points[it.index()] > Points::No))
+    };
+    if is_kernel
+        && live.iter().any(is_open)
+        && let Some(declared) = declared::pointers(&function.name, function.arguments.len())
+    {
+        points = find_points(function, &live, &declared);
+    }
     let mut retyper = Retyper {
-        may_point: may_point(function, &live),
+        points,
         is_integer: integers(function, &live),
         b: Builder::new(function),
         is_kernel,
@@ -86,25 +108,42 @@ fn integers(f: &Function, live: &[Value]) -> Vec<bool> {
     is_integer
 }
 
-fn may_point(f: &Function, live: &[Value]) -> Vec<bool> {
+fn find_points(f: &Function, live: &[Value], declared: &[usize]) -> Vec<Points> {
     let wide: Vec<Value> = live.iter().copied().filter(|&value| f[value].ty == Type::I64).collect();
     // Nobody scales a pointer, or makes a float of one.
     let mut is_number = vec![false; f.value_count()];
     for &value in live.iter().filter(|&&value| matches!(f[value].op, Op::Mul | Op::Shl | Op::FromInteger(..))) {
         f[value].args.iter().for_each(|arg| is_number[arg.index()] = true);
     }
-    let mut points = vec![false; f.value_count()];
+    let mut points = vec![Points::No; f.value_count()];
     let mut changed = true;
     while std::mem::take(&mut changed) {
         for &value in &wide {
-            let any = |args: &[Value]| args.iter().any(|arg| points[arg.index()]);
+            let any = |args: &[Value]| args.iter().map(|arg| points[arg.index()]).max().unwrap_or(Points::No);
+            let maybe = |holds| if holds { Points::Maybe } else { Points::No };
+            let stars = |load: Value| match f[load].op {
+                Op::Load { .. } => {
+                    match f.matches(f[load].args[1], Op::Bitcast).map(|[address]| points[address.index()]) {
+                        Some(Points::AsDeclared(stars)) => stars,
+                        _ => 0,
+                    }
+                }
+                _ => 0,
+            };
             let args = &f[value].args;
             let now = match f[value].op {
-                Op::Bitcast => f[args[0]].ty.is_pointer(),
-                Op::Argument(_) | Op::Result(_) | Op::LoadInvariant => !is_number[value.index()],
-                Op::Pack => f.constant(args[0]).is_none(),
-                Op::Add | Op::And | Op::Or => any(args),
-                Op::Sub => any(&args[..1]),
+                Op::Bitcast => maybe(f[args[0]].ty.is_pointer()),
+                Op::Argument(index) if declared.get(index as usize) > Some(&0) => {
+                    Points::AsDeclared(declared[index as usize])
+                }
+                Op::Result(_) if stars(args[0]) > 1 => Points::AsDeclared(stars(args[0]) - 1),
+                Op::Argument(_) | Op::Result(_) | Op::LoadInvariant => maybe(!is_number[value.index()]),
+                Op::Pack => maybe(f.constant(args[0]).is_none()),
+                Op::Add => any(args),
+                Op::Sub if matches!(f[args[1]].op, Op::Extend(_) | Op::Mul | Op::Shl) => any(args),
+                // These can also make a distance of a pointer.
+                Op::Sub => any(&args[..1]).min(Points::Maybe),
+                Op::And | Op::Or => any(args).min(Points::Maybe),
                 _ => any(merged(f, value)),
             };
             changed |= std::mem::replace(&mut points[value.index()], now) != now;
@@ -135,14 +174,14 @@ impl Retyper<'_> {
     /// `value` made anew in `ty`, or in the type that its source has been given already.
     fn rebuild(&mut self, value: Value, ty: Type, depth: u32) -> Option<Value> {
         let (op, args, origin) = (self.b[value].op, self.b[value].args.clone(), self.b[value].origin);
-        let points = |this: &Self, value: Value| this.may_point[value.index()];
+        let points = |this: &Self, value: Value| this.points[value.index()];
         match op {
-            _ if ty.is_pointer() && !points(self, value) => None,
+            _ if ty.is_pointer() && points(self, value) == Points::No => None,
             Op::Bitcast => Some(args[0]),
             Op::Add | Op::Sub if ty.is_pointer() => {
-                let index = usize::from(!points(self, args[0]));
+                let index = usize::from(op == Op::Add && points(self, args[1]) > points(self, args[0]));
                 let (base, mut offset) = (args[index], args[1 - index]);
-                if points(self, offset) {
+                if points(self, offset) >= points(self, base) || points(self, offset) > Points::Maybe {
                     return None;
                 }
                 let base = self.convert(base, ty, depth);
@@ -164,7 +203,9 @@ impl Retyper<'_> {
             Op::Select => {
                 let [x, y] = [args[1], args[2]].map(|arm| self.convert(arm, ty, depth));
                 self.b.origin = origin;
-                Some(self.b.select(args[0], x, y))
+                let choice = self.b.select(args[0], x, y);
+                // Otherwise the choice would be made twice, where the bits are used too.
+                Some(if ty.is_float() { self.stand_in(value, choice) } else { choice })
             }
             Op::Phi => Some(self.replacements.get(&value).map(|&cast| self.b[cast].args[0]).unwrap_or_else(|| {
                 let phi = self.b.add_phi(self.homes[&value], ty);
