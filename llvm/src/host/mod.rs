@@ -38,6 +38,9 @@ use crate::helpers::matrix;
 use crate::legalize::emulate;
 use crate::{Error, Result, Session, bitcode};
 
+/// From this many instructions on, LLVM's good register allocator takes seconds, which a small launch never repays.
+const HUGE: usize = 8000;
+
 /// A module of LLVM IR for NVPTX.
 pub struct HostModule {
     ir: Vec<u8>,
@@ -209,6 +212,9 @@ impl HostKernel {
         if std::env::var_os("RECUBIN_PRINT_HOST_IR").is_some() {
             module.print_to_stderr();
         }
+        let size = entry.instructions().len();
+        let machine =
+            if specialisation.is_none() && size > HUGE { jit::machine(OptimizationLevel::None)? } else { machine };
         let (_mapped, entry) = jit::Mapped::new(&module, &machine, library::ENTRY)?;
         Ok(Code { _mapped, entry, points, slot_count })
     }

@@ -2,14 +2,27 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::{fs::FileExt, net::UnixStream};
 use std::sync::Arc;
 
 use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use recubin_shim::abi::{ARGUMENTS, Message, order};
 
 /// The longest string that is read from a program.
 const MAX_STRING: usize = 1 << 30;
+
+/// A file of zeros that takes no room on a disk.
+pub fn memory_file(size: u64) -> io::Result<File> {
+    let file = File::from(memfd_create("recubin", MFdFlags::MFD_CLOEXEC)?);
+    file.set_len(size).map(|()| file)
+}
+
+/// The path by which the program can open a file that we have open.
+pub fn path_for_others(file: &File) -> String {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd())
+}
 
 /// The memory of a process of the program. A bad address is an error here, and does the program no harm.
 #[derive(Clone)]
@@ -161,6 +174,18 @@ impl<'a> Call<'a> {
     pub fn map(&self, size: u64) -> io::Result<u64> {
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         self.system(libc::SYS_mmap, &[0, size.max(1), access as u64, flags as u64, u64::MAX])
+    }
+
+    /// Maps a file of ours into the program, at `address` if one is given, which must be free. `then` is given the
+    /// address while the program still has the file open.
+    pub fn map_file<T>(&self, file: &File, address: Option<u64>, then: impl FnOnce(u64) -> T) -> io::Result<T> {
+        let (size, access) = (file.metadata()?.len(), libc::PROT_READ | libc::PROT_WRITE);
+        let flags = libc::MAP_SHARED | address.map_or(0, |_| libc::MAP_FIXED_NOREPLACE);
+        self.memory.write(self.scratch, (path_for_others(file) + "\0").as_bytes())?;
+        let theirs = self.system(libc::SYS_open, &[self.scratch, (libc::O_RDWR | libc::O_CLOEXEC) as u64])?;
+        let mapped =
+            self.system(libc::SYS_mmap, &[address.unwrap_or(0), size, access as u64, flags as u64, theirs]).map(then);
+        self.system(libc::SYS_close, &[theirs]).and(mapped)
     }
 
     /// Removes a mapping from the program.

@@ -11,7 +11,7 @@ mod plan;
 mod server;
 mod session;
 
-pub use call::{Call, Memory, Reply};
+pub use call::{Call, Memory, Reply, memory_file, path_for_others};
 pub use plan::{Action, Function, Library, Plan, StandIn};
 pub use recubin_shim::abi;
 pub use server::{Server, Service};

@@ -5,6 +5,7 @@
 //! tell a [`Watcher`] of buffers, copies and launches.
 
 mod code;
+mod files;
 mod image;
 mod launch;
 mod relay;

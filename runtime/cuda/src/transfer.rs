@@ -33,16 +33,22 @@ pub struct Area {
     pub pitches: [u64; 2],
     /// Whether the call says that it is on the device. Otherwise its address tells.
     pub is_device: bool,
+    /// If the address is the handle of an array: the place in it, and whether a row is counted in texels.
+    pub in_array: Option<([u64; 3], bool)>,
 }
 
 impl Area {
     fn linear(address: u64, is_device: bool) -> Self {
-        Self { address, pitches: [0; 2], is_device }
+        Self { address, pitches: [0; 2], is_device, in_array: None }
     }
 
-    /// The part of an array from `[x, y, z]` on.
-    fn within(address: u64, pitch: u64, height: u64, [x, y, z]: [u64; 3], is_device: bool) -> Self {
-        let area = Self { address, pitches: [pitch, pitch.wrapping_mul(height)], is_device };
+    fn array(handle: u64, place: [u64; 3], counts_texels: bool) -> Self {
+        Self { in_array: Some((place, counts_texels)), ..Self::linear(handle, true) }
+    }
+
+    /// The part of a box from `[x, y, z]` on.
+    pub(crate) fn within(address: u64, pitch: u64, height: u64, [x, y, z]: [u64; 3], is_device: bool) -> Self {
+        let area = Self { address, pitches: [pitch, pitch.wrapping_mul(height)], is_device, in_array: None };
         Self { address: area.row(y, z).wrapping_add(x), ..area }
     }
 
@@ -100,22 +106,34 @@ pub const CALLS: &[(&str, Reader)] = &[
         let from = Source::Area(Area::within(from, from_pitch, height, [0; 3], reads));
         Ok(Transfer { to: Area::within(to, to_pitch, height, [0; 3], writes), from, size: [width, height, 1] })
     }),
+    ("cudaMemcpy2DToArray cudaMemcpy2DToArrayAsync", |call| {
+        let [array, x, y, from, pitch, width, height, kind] = call.first();
+        let from = Source::Area(Area::within(from, pitch, height, [0; 3], sides(kind)?[1]));
+        Ok(Transfer { to: Area::array(array, [x, y, 0], false), from, size: [width, height, 1] })
+    }),
+    ("cudaMemcpy2DFromArray cudaMemcpy2DFromArrayAsync", |call| {
+        let [to, pitch, array, x, y, width, height, kind] = call.first();
+        let to = Area::within(to, pitch, height, [0; 3], sides(kind)?[0]);
+        Ok(Transfer { to, from: Source::Area(Area::array(array, [x, y, 0], false)), size: [width, height, 1] })
+    }),
     ("cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2", |call| {
         let words: [u64; 16] = call.memory.words(call.arguments[0])?;
-        let side = |it: &[u64]| driver_side([it[0], it[1], 0], [it[2], it[3], it[4]], it[6], 0);
+        let side = |it: &[u64]| driver_side([it[0], it[1], 0], [it[2], it[3], it[4], it[5]], it[6], 0);
         Ok(Transfer { to: side(&words[7..])?, from: Source::Area(side(&words)?), size: [words[14], words[15], 1] })
     }),
     ("cuMemcpy3D_v2 cuMemcpy3DAsync_v2", |call| {
         let words: [u64; 25] = call.memory.words(call.arguments[0])?;
-        let side = |it: &[u64]| driver_side([it[0], it[1], it[2]], [it[4], it[5], it[6]], it[9], it[10]);
+        let side = |it: &[u64]| driver_side([it[0], it[1], it[2]], [it[4], it[5], it[6], it[7]], it[9], it[10]);
         let size = [words[22], words[23], words[24]];
         Ok(Transfer { to: side(&words[11..])?, from: Source::Area(side(&words)?), size })
     }),
     ("cudaMemcpy3D cudaMemcpy3DAsync", |call| {
         let words: [u64; 20] = call.memory.words(call.arguments[0])?;
         let [writes, reads] = sides(words[19])?;
-        require(words[0] == 0 && words[8] == 0, Code::NOT_SUPPORTED)?;
-        let side = |it: &[u64], is_device| Area::within(it[4], it[5], it[7], [it[1], it[2], it[3]], is_device);
+        let side = |it: &[u64], is_device| match it[0] {
+            0 => Area::within(it[4], it[5], it[7], [it[1], it[2], it[3]], is_device),
+            array => Area::array(array, [it[1], it[2], it[3]], true),
+        };
         let size = [words[16], words[17], words[18]];
         Ok(Transfer { to: side(&words[8..], writes), from: Source::Area(side(&words, reads)), size })
     }),
@@ -137,7 +155,7 @@ fn sides(kind: u64) -> Result<[bool; 2]> {
     require(kind as u32 <= DEFAULT, Code::INVALID_DIRECTION).map(|()| [kind & 1 != 0, kind & 2 != 0])
 }
 
-fn driver_side(place: [u64; 3], [kind, host, device]: [u64; 3], pitch: u64, height: u64) -> Result<Area> {
+fn driver_side(place: [u64; 3], [kind, host, device, array]: [u64; 4], pitch: u64, height: u64) -> Result<Area> {
     const HOST: u32 = 1;
     const DEVICE: u32 = 2;
     const ARRAY: u32 = 3;
@@ -145,7 +163,7 @@ fn driver_side(place: [u64; 3], [kind, host, device]: [u64; 3], pitch: u64, heig
     match kind as u32 {
         HOST => Ok(Area::within(host, pitch, height, place, false)),
         kind @ (DEVICE | UNIFIED) => Ok(Area::within(device, pitch, height, place, kind == DEVICE)),
-        ARRAY => Err(Code::NOT_SUPPORTED),
+        ARRAY => Ok(Area::array(array, place, false)),
         _ => Err(Code::INVALID_VALUE),
     }
 }

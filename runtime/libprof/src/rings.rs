@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::*};
-use std::{fs::File, io, os::fd::AsRawFd, path::Path};
+use std::{fs::File, io, path::Path};
 
 use memmap2::MmapRaw;
 use nix::libc;
-use nix::sys::memfd::{MFdFlags, memfd_create};
 use recubin_attach::abi::{Board, MAX_RINGS, RING_WORDS, RINGS, RINGS_START};
+use recubin_attach::{memory_file, path_for_others};
 
 use crate::Counter;
 
@@ -45,12 +45,8 @@ impl Bell {
 
 impl Rings {
     pub fn new(session: &Path, counters: &[Counter]) -> io::Result<Self> {
-        let file = File::from(memfd_create("recubin", MFdFlags::MFD_CLOEXEC)?);
-        file.set_len((RINGS_START + MAX_RINGS * RING_WORDS * 8) as u64)?;
-        std::os::unix::fs::symlink(
-            format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()),
-            session.join(RINGS),
-        )?;
+        let file = memory_file((RINGS_START + MAX_RINGS * RING_WORDS * 8) as u64)?;
+        std::os::unix::fs::symlink(path_for_others(&file), session.join(RINGS))?;
         let bell = Bell(Arc::new(MmapRaw::map_raw(&file)?));
         let board = bell.board();
         board.reader.store(std::process::id(), Relaxed);

@@ -71,7 +71,9 @@ impl Buffers {
     pub fn share(&mut self, address: u64, file: &File) -> io::Result<()> {
         let (map, size) = self.by_address.get(&address).ok_or(io::ErrorKind::NotFound)?;
         let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
-        file.set_len(*size)?;
+        if file.metadata()?.len() < *size {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         // SAFETY: it replaces a part of our own mapping, which nothing borrows.
         let mapped = unsafe { libc::mmap(map.as_mut_ptr().cast(), *size as usize, access, flags, file.as_raw_fd(), 0) };
         if mapped == libc::MAP_FAILED { Err(io::Error::last_os_error()) } else { Ok(()) }

@@ -79,8 +79,7 @@ impl Cpu {
         Ok(ModuleId(self.modules.len() - 1))
     }
 
-    /// Keeps a buffer or a global variable in an empty file from now on, so that another process can map it. It then
-    /// holds zeros.
+    /// Makes the start of a file the memory of a buffer or a global variable, so that another process can map it too.
     pub fn share(&mut self, address: u64, file: &std::fs::File) -> Result<()> {
         self.buffers.share(address, file).map_err(|error| Error::Usage(format!("cannot share memory: {error}")))
     }

@@ -45,6 +45,8 @@ fn a_program_for_sm_52_runs_on_the_cpu_and_is_reported() {
 
     let memory = sandbox.recubin(&format!("{CPU} ./program memory"), 0).stdout;
     assert_eq!(memory, "69 105\na-cd-f 0 2 3\n32 64 49152 2048 65536\n");
+    // The mean of the four texels, and the nearest to a far corner.
+    assert_eq!(sandbox.recubin(&format!("{CPU} ./program images"), 0).stdout, "30 50\n");
     assert_eq!(sandbox.recubin(&format!("{CPU} -j1 ./program family"), 0).stdout, "child: 2998\nthreads: 119920\n");
 }
 
@@ -134,7 +136,7 @@ fn a_module_is_ported_when_the_gpu_cannot_load_it() {
     let run = sandbox.recubin(&on_gpu("--cache cache --json run.json ./program"), 0);
     assert_eq!((&*run.stdout, &*run.stderr), ("5998000\n", ""));
     let report = sandbox.json("run.json");
-    assert_eq!(report["ports"], json!([{"to": "sm_90", "kernels": 4, "refused": {}}]));
+    assert_eq!(report["ports"], json!([{"to": "sm_90", "kernels": 5, "refused": {}}]));
     assert_eq!(columns(&report["launches"], &["name", "launches"]), json!([["scale", 1], ["sum", 4]]));
     assert!(!sandbox.list("cache").is_empty());
 

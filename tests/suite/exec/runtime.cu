@@ -39,6 +39,10 @@ struct Label { char letter; double value; };
 extern "C" __global__ void tell(Label label) { printf("device: %c %.1f %d\n", label.letter, label.value, total); }
 extern "C" __global__ void bump(int* value) { atomicAdd(value, 1), atomicAdd(&managed, 1); }
 
+extern "C" __global__ void sample(cudaTextureObject_t image, cudaSurfaceObject_t surface) {
+  surf2Dwrite(tex2D<float>(image, 1.0f, 1.0f) + tex2D<float>(image, -5.0f, 9.0f), surface, 4, 1);
+}
+
 static int* numbers() {
   std::vector<int> host(N);
   for (int i = 0; i < N; i++) host[i] = i;
@@ -103,6 +107,25 @@ static void memory() {
          device.maxThreadsPerMultiProcessor, device.totalConstMem);
 }
 
+static void images() {
+  float texels[4] = {1, 2, 30, 47};
+  cudaArray_t array;
+  cudaChannelFormatDesc format = cudaCreateChannelDesc<float>();
+  MUST(cudaMallocArray(&array, &format, 2, 2, cudaArraySurfaceLoadStore));
+  MUST(cudaMemcpy2DToArray(array, 0, 0, texels, 8, 8, 2, cudaMemcpyHostToDevice));
+  cudaResourceDesc resource = {cudaResourceTypeArray, {array}};
+  cudaTextureDesc sampling = {{cudaAddressModeClamp, cudaAddressModeClamp}, cudaFilterModeLinear};
+  cudaTextureObject_t texture;
+  cudaSurfaceObject_t surface;
+  MUST(cudaCreateTextureObject(&texture, &resource, &sampling, nullptr));
+  MUST(cudaCreateSurfaceObject(&surface, &resource));
+  sample<<<1, 1>>>(texture, surface);
+  MUST(cudaMemcpy2DFromArray(texels, 8, array, 0, 1, 8, 1, cudaMemcpyDeviceToHost));
+  MUST(cudaDestroyTextureObject(texture));
+  MUST(cudaFreeArray(array));
+  printf("%g %g\n", texels[0], texels[1]);
+}
+
 static void errors() {
   int *in = numbers(), host[N + 1];
   void* unused;
@@ -148,6 +171,7 @@ int main(int, char** arguments) {
   int* blank;
   if (is("pipeline")) pipeline();
   if (is("memory")) memory();
+  if (is("images")) images();
   if (is("errors")) errors();
   if (is("family")) family();
   if (is("crash")) last_scaled(), raise(SIGSEGV);

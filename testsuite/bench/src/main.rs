@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: times `disasm`, `lift` `port` and `run` beside their peers, and prints Markdown tables.
 
+mod attach;
 mod device;
 mod measure;
 
@@ -47,6 +48,12 @@ enum Size {
     Library,
     /// Our own kernels on the CPU device, beside clang and PoCL
     Device,
+    /// What exec adds to a program, and to one launch
+    Exec,
+    /// One call under libprof, uftrace and ltrace
+    Libprof,
+    /// libprof's predictions against real runs on OpenBLAS
+    Prediction,
 }
 
 struct Bench {
@@ -70,6 +77,9 @@ fn main() -> Result<()> {
             Size::Large => bench.largest_module()?,
             Size::Library => bench.library()?,
             Size::Device => bench.device()?,
+            Size::Exec => bench.exec()?,
+            Size::Libprof => bench.libprof()?,
+            Size::Prediction => bench.prediction()?,
         }
     }
     Ok(())

@@ -4,7 +4,6 @@
 //! those are just the ones that load a module, and launches and copies cost what they always do.
 
 mod driver;
-mod files;
 mod follow;
 mod port;
 mod remote;

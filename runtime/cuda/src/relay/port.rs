@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use recubin_attach::Reply;
 
-use super::{Calls, Request, files};
+use super::{Calls, Request};
 use crate::code::Result;
-use crate::{image, lock};
+use crate::{files, image, lock};
 
 /// The runtime's function that is told of each module as its file is loaded.
 pub const REGISTER: &str = "__cudaRegisterFatBinary";

@@ -3,16 +3,17 @@
 //! The device's memory is in the recubin process. The program has each buffer's addresses too: closed to it for the
 //! device's own, so that no pointer of the host can equal one of the device, and mapped for managed and pinned memory.
 
-use std::collections::{BTreeMap, HashSet};
-use std::{fs::File, io, os::fd::AsRawFd};
+use std::collections::{BTreeMap, HashMap};
+use std::{fs, io, os::unix::fs::MetadataExt, path::PathBuf};
 
 use nix::libc;
-use nix::sys::memfd::{MFdFlags, memfd_create};
+use recubin_attach::memory_file;
 use recubin_runtime::Device;
 
 use super::properties::total_memory;
 use super::{Calls, Needs::*, Request};
 use crate::code::{Code, Result, require};
+use crate::files::mappings;
 use crate::{Area, Buffer, BufferKind, Source, Transfer};
 
 /// Copies go in pieces that stay in the processor's cache.
@@ -26,8 +27,8 @@ pub struct Allocations {
     /// Variables among them.
     buffers: BTreeMap<u64, Buffer>,
     used: u64,
-    /// Memory of the program's own that it has registered.
-    registered: HashSet<u64>,
+    /// Memory of the program's own that it has registered, with its address on the device if it has one.
+    registered: HashMap<u64, Option<u64>>,
 }
 
 pub const CALLS: Calls = &[
@@ -55,15 +56,19 @@ pub const CALLS: Calls = &[
         r.offer(0, &buffer.address.to_le_bytes()).and_then(|()| r.offer(1, &buffer.size.to_le_bytes()))
     }),
     ("cuMemHostRegister_v2 cudaHostRegister", Context, |r| {
-        require(r.state.allocations.registered.insert(r.word(0)), Code::ALREADY_REGISTERED)
+        require(!r.state.allocations.registered.contains_key(&r.word(0)), Code::ALREADY_REGISTERED)?;
+        let twin = r.map_file_at(r.word(0), r.word(1));
+        r.state.allocations.registered.insert(r.word(0), twin);
+        Ok(())
     }),
     ("cuMemHostUnregister cudaHostUnregister", Context, |r| {
-        require(r.state.allocations.registered.remove(&r.word(0)), Code::NOT_REGISTERED)
+        let twin = r.state.allocations.registered.remove(&r.word(0)).ok_or(Code::NOT_REGISTERED)?;
+        twin.map_or(Ok(()), |twin| Ok(r.state.cpu.free(twin)?))
     }),
     ("cuMemHostGetDevicePointer_v2 cudaHostGetDevicePointer", Context, |r| {
-        require(!r.state.allocations.registered.contains(&r.word(1)), Code::NOT_SUPPORTED)?;
-        require(r.state.allocations.find(r.word(1)).is_some_and(is_shared), Code::INVALID_VALUE)?;
-        r.put_word(0, r.word(1))
+        let (host, allocations) = (r.word(1), &r.state.allocations);
+        let own = || allocations.find(host).is_some_and(is_shared).then_some(host).ok_or(Code::INVALID_VALUE);
+        r.put_word(0, allocations.registered.get(&host).map_or_else(own, |twin| twin.ok_or(Code::NOT_SUPPORTED))?)
     }),
     ("cuPointerGetAttribute", Context, |r| r.put(0, &r.pointer_attribute(r.int(1), r.word(2))?)),
     ("cudaPointerGetAttributes", Context, |r| {
@@ -99,7 +104,7 @@ impl Allocations {
 }
 
 impl Request<'_> {
-    fn allocate(&mut self, size: u64, kind: BufferKind) -> Result {
+    pub fn allocate(&mut self, size: u64, kind: BufferKind) -> Result {
         if size == 0 {
             return require(self.is_runtime(), Code::INVALID_VALUE).and_then(|()| self.put_word(0, 0));
         }
@@ -128,27 +133,33 @@ impl Request<'_> {
 
     /// Gives the program the addresses of a buffer, and its memory too if it is to be shared. That clears it.
     pub fn map(&mut self, address: u64, size: u64, is_shared: bool) -> io::Result<()> {
-        let call = self.call;
-        let map = |access: i32, flags: i32, file| {
-            call.system(
-                libc::SYS_mmap,
-                &[address, size, access as u64, (flags | libc::MAP_FIXED_NOREPLACE) as u64, file],
-            )
-        };
         if !is_shared {
-            return map(libc::PROT_NONE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE, u64::MAX)
+            let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
+            return self
+                .call
+                .system(libc::SYS_mmap, &[address, size, libc::PROT_NONE as u64, flags as u64, u64::MAX])
                 .map(drop);
         }
-        let file = File::from(memfd_create("recubin", MFdFlags::MFD_CLOEXEC)?);
+        let file = memory_file(size)?;
         self.state.cpu.share(address, &file).map_err(io::Error::other)?;
-        call.memory
-            .write(call.scratch, format!("/proc/{}/fd/{}\0", std::process::id(), file.as_raw_fd()).as_bytes())?;
-        let theirs = call.system(libc::SYS_open, &[call.scratch, (libc::O_RDWR | libc::O_CLOEXEC) as u64])?;
-        let mapped = map(libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED, theirs);
-        call.system(libc::SYS_close, &[theirs]).and(mapped).map(drop)
+        self.call.map_file(&file, Some(address), |_| ()).map(drop)
     }
 
-    fn free(&mut self, is_pinned: bool) -> Result {
+    /// Kernels can reach the program's own memory only where it shares a file that it has open. Gives the address there.
+    fn map_file_at(&mut self, address: u64, size: u64) -> Option<u64> {
+        let mappings = mappings(self.state.id).ok()?;
+        let mapping = mappings.iter().find(|it| it.addresses.start == address && it.offset == 0 && it.is_shared)?;
+        let mut open = fs::read_dir(format!("/proc/{}/fd", self.state.id)).ok()?.flatten().map(|entry| entry.path());
+        let is_it = |link: &PathBuf| {
+            fs::read_link(link).is_ok_and(|path| path == mapping.path)
+                && fs::metadata(link).is_ok_and(|it| it.ino() == mapping.inode && it.len() >= size)
+        };
+        let file = fs::File::options().read(true).write(true).open(open.find(is_it)?).ok()?;
+        let twin = self.state.cpu.allocate(size as usize).ok()?;
+        self.state.cpu.share(twin, &file).ok().map(|()| twin)
+    }
+
+    pub fn free(&mut self, is_pinned: bool) -> Result {
         let address = self.word(0);
         if address == 0 {
             return Ok(());

@@ -8,6 +8,7 @@
 mod beside;
 mod contexts;
 mod errors;
+mod images;
 mod kernels;
 mod memory;
 mod modules;
@@ -75,7 +76,9 @@ impl StandIn {
     pub fn new(tools: Arc<dyn Tools>, arch: Arch, options: CpuOptions) -> Self {
         let mut table = Table::default();
         let families = [contexts::CALLS, errors::CALLS, kernels::CALLS, memory::CALLS, modules::CALLS];
-        for &(names, needs, handler) in families.into_iter().chain([properties::CALLS, streams::CALLS]).flatten() {
+        for &(names, needs, handler) in
+            families.into_iter().chain([images::CALLS, properties::CALLS, streams::CALLS]).flatten()
+        {
             table.add(names, Answer::Handler(needs, handler));
         }
         transfer::CALLS.iter().for_each(|&(names, reader)| table.add(names, Answer::Transfer(reader)));

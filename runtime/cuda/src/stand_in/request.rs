@@ -7,6 +7,7 @@ use recubin_attach::Call;
 use recubin_runtime::{Cpu, CpuOptions};
 
 use super::contexts::Contexts;
+use super::images::Arrays;
 use super::memory::Allocations;
 use super::modules::Modules;
 use super::streams::Streams;
@@ -24,6 +25,7 @@ pub struct State {
     pub contexts: Contexts,
     pub modules: Modules,
     pub allocations: Allocations,
+    pub arrays: Arrays,
     pub streams: Streams,
     pub threads: HashMap<u64, Thread>,
     /// A kernel's fault, which lasts until the device is reset, and whether a call has reported it.
@@ -53,6 +55,7 @@ impl State {
             contexts: Contexts::default(),
             modules: Modules::default(),
             allocations: Allocations::default(),
+            arrays: Arrays::new(),
             streams: Streams::default(),
             threads: HashMap::new(),
             fault: None,
@@ -72,7 +75,7 @@ impl State {
     pub fn reset(&mut self, stand_in: &StandIn) {
         self.cpu = Cpu::new(CpuOptions { output: self.printed.clone(), ..stand_in.options.clone() });
         self.modules = self.modules.unloaded();
-        (self.allocations, self.streams, self.fault) = Default::default();
+        (self.allocations, self.arrays, self.streams, self.fault) = Default::default();
         self.tell(|watcher| watcher.reset());
     }
 
@@ -118,7 +121,7 @@ impl<'a> Request<'a> {
             Answer::Handler(needs, handler) => self.prepare(needs).and_then(|()| handler(self)),
             Answer::Transfer(read) => {
                 self.prepare(if self.name.contains("Async") { Needs::Context } else { Needs::Idle })?;
-                self.transfer(&read(self.call)?)
+                self.transfer(&self.without_arrays(&read(self.call)?)?)
             }
             Answer::Launch(read) => {
                 self.prepare(Needs::Context)?;

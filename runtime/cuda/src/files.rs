@@ -11,14 +11,18 @@ use recubin_binary::{Arch, Container, ContainerKind};
 pub struct Mapping {
     pub addresses: Range<u64>,
     pub offset: u64,
+    pub is_shared: bool,
+    pub inode: u64,
     pub path: PathBuf,
 }
 
 pub fn mappings(process: u32) -> io::Result<Vec<Mapping>> {
     let parse = |line: &str| {
-        let (mut fields, number) = (line.split([' ', '-']), |text| u64::from_str_radix(text, 16).ok());
-        let addresses = number(fields.next()?)?..number(fields.next()?)?;
-        Some(Mapping { addresses, offset: number(line.split(' ').nth(2)?)?, path: line[line.find('/')?..].into() })
+        let [range, access, offset, _, inode, path] = line.splitn(6, ' ').collect::<Vec<_>>()[..] else { return None };
+        let ((start, end), number) = (range.split_once('-')?, |text| u64::from_str_radix(text, 16).ok());
+        let (addresses, is_shared, path) =
+            (number(start)?..number(end)?, access.ends_with('s'), path[path.find('/')?..].into());
+        Some(Mapping { addresses, offset: number(offset)?, is_shared, inode: inode.parse().ok()?, path })
     };
     Ok(String::from_utf8_lossy(&fs::read(format!("/proc/{process}/maps"))?).lines().filter_map(parse).collect())
 }
