@@ -14,6 +14,7 @@ for_generations! { ports_agree:
 }
 
 fn ports_agree(toolkit: Toolkit, sm: u32) {
+    assert!(groups().iter().flat_map(|group| group.forms(sm)).count() > 100);
     agree(groups(), toolkit, sm, 90);
 }
 

@@ -15,6 +15,8 @@ fn random_kernels_compute_the_same() {
         (Toolkit::NEW, 75, "-g"),
         (Toolkit::OLD, 80, "-O2"),
         (Toolkit::NEW, 89, "-O3"),
+        (Toolkit::OLD, 35, "-O3"),
+        (Toolkit::LATEST, 120, "-O3"),
     ];
     let mut failures = Vec::new();
     for (seed, (toolkit, sm, level)) in (0..).zip(builds) {

@@ -17,12 +17,14 @@ const BATCH: usize = 24;
 
 /// Shipped code that is known to come from other source than its library's PTX: a part of the kernels' names, and the
 /// last generation for which that holds. The part `compiled` still checks these kernels.
-const OTHER_SOURCE: [(&str, u32); 3] = [
+const OTHER_SOURCE: [(&str, u32); 4] = [
     // curand_kernel.h has this generator in doubles unless `__CUDA_ARCH__ > 600`, and then in integers.
     ("curandStateMRG32k3a", 60),
     // These have a block size for each generation built in, as the factor of `%ctaid.x` shows.
     ("gen_sequenced_Philox_polluted", u32::MAX),
     ("curand_distribution_t", u32::MAX),
+    // nvJPEG's PTX tests `r + (~t << s) < 0` where its older code has `r < (t + 1) << s`, and blind shifts overflow.
+    ("dcPrefixSum", 90),
 ];
 
 /// A sampled kernel.

@@ -47,7 +47,7 @@ pub fn groups() -> Vec<Group> {
             continue;
         }
         let needs = line.strip_prefix("sm_").and_then(|line| line.split_once(": "));
-        let (range, line) = needs.unwrap_or(("50", line));
+        let (range, line) = needs.unwrap_or(("35", line));
         let (first, last) = range.split_once('-').unwrap_or((range, "999"));
         let [first, last] = [first, last].map(|sm| sm.parse().expect("a generation"));
         let forms = &mut groups.last_mut().expect("the table starts with a heading").forms;

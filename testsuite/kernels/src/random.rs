@@ -45,7 +45,11 @@ pub fn module(seed: u64, count: usize, sm: u32) -> String {
     forms.extend(vec![common; forms.len() / 2]);
     let mut writer = Writer { state: edges::mix(seed), forms, text: String::new(), labels: 0, cooperates: false };
     let table: Vec<String> = (0..64).map(|_| (writer.bits() as u32).to_string()).collect();
-    let version = if sm == 89 { "8.1" } else { "7.8" };
+    let version = match sm {
+        89 => "8.1",
+        91.. => "8.8",
+        _ => "7.8",
+    };
     writer.text = format!(".version {version}\n.target sm_{sm}\n.address_size 64\n");
     writer.text += &format!(".const .align 16 .u32 table[64] = {{{}}};\n", table.join(", "));
     (0..count).for_each(|index| writer.kernel(&format!("random_{seed}_{index}")));

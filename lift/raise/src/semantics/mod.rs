@@ -149,7 +149,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::F2F => convert::float_to_float(m),
         O::FRND | O::UFRND => convert::round(m),
-        O::F2FP => narrow::convert(m),
+        O::F2FP | O::UF2FP => narrow::convert(m),
         O::F2I | O::UF2I => convert::float_to_integer(m),
         O::F2IP | O::UF2IP => convert::pack_integers(m, convert::rounded),
         O::I2IP => convert::pack_integers(m, convert::saturated),
