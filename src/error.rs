@@ -18,6 +18,9 @@ pub enum Error {
     /// A device failed, or a kernel went wrong on it.
     #[error(transparent)]
     Device(#[from] recubin_runtime::Error),
+    /// A probe cannot be used.
+    #[error(transparent)]
+    Probe(recubin_probe::Error),
     /// The module has no kernel of this name.
     #[error("there is no kernel {0:?}")]
     NoKernel(String),
@@ -32,4 +35,10 @@ pub enum Error {
     /// The arguments do not suit the kernel's parameters.
     #[error("{0}")]
     Arguments(String),
+}
+
+impl From<recubin_probe::Error> for Error {
+    fn from(error: recubin_probe::Error) -> Self {
+        if let recubin_probe::Error::Device(error) = error { Self::Device(error) } else { Self::Probe(error) }
+    }
 }

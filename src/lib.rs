@@ -57,6 +57,7 @@
 
 mod cache;
 mod error;
+pub mod instrument;
 mod load;
 pub mod names;
 mod program;

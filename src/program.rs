@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::{ops::Range, time::Duration};
 
 use recubin_binary::Cubin;
-use recubin_llvm::{Target, host::HostModule};
+use recubin_llvm::host::HostModule;
 use recubin_runtime::{Device, Launch, ModuleId};
 
-use crate::{Error, Refusal, Result, Source, Translator, names};
+use crate::{Error, Refusal, Result, Source, Translation, Translator, names};
 
 /// The value of a kernel's parameter.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,17 +76,19 @@ impl Program {
         source: impl Into<Source<'s>>,
     ) -> Result<Self> {
         let source = source.into();
-        let translation = match device.arch() {
-            Some(gpu) => translator.port(source, Target::nearest(gpu)?)?.try_map(|ptx| Ok(ptx.into_bytes()))?,
-            None => translator.lift(source)?.try_map(|bitcode| Ok(bitcode.0))?,
-        };
+        let translation = translator.for_device(device.arch(), source)?;
         let signatures = match source {
             Source::Cubin(cubin) => signatures(cubin),
             Source::Llvm { ir, .. } => HostModule::new(ir)?.kernels,
         };
-        let mut kernels: HashMap<_, _> = signatures.into_iter().map(|(name, places)| (name, Ok(places))).collect();
-        kernels.extend(translation.refusals().map(|(name, refusal)| (name.to_owned(), Err(refusal.clone()))));
-        Ok(Self { module: device.load(&translation.output)?, kernels })
+        let kernels = signatures.into_iter().map(|(name, places)| (name, Ok(places))).collect();
+        Ok(Self { module: device.load(&translation.output)?, kernels }.refusing(&translation))
+    }
+
+    /// The same, but with the kernels that `translation` refused.
+    pub(crate) fn refusing<T>(mut self, translation: &Translation<T>) -> Self {
+        self.kernels.extend(translation.refusals().map(|(name, refusal)| (name.to_owned(), Err(refusal.clone()))));
+        self
     }
 
     /// Runs a kernel, and returns the time that it ran. Buffers change only if it finishes.
@@ -97,13 +99,26 @@ impl Program {
         launch: Launch,
         arguments: &mut [Argument],
     ) -> Result<Duration> {
+        self.with_parameters(device, kernel, arguments, |device, parameters, _| {
+            Ok(device.launch(self.module, kernel, launch, parameters)?)
+        })
+    }
+
+    /// Puts a kernel's arguments on the device for `launch`, which gets its parameters and each buffer's address.
+    pub fn with_parameters<T>(
+        &self,
+        device: &mut dyn Device,
+        kernel: &str,
+        arguments: &mut [Argument],
+        launch: impl FnOnce(&mut dyn Device, &[u8], &[u64]) -> Result<T>,
+    ) -> Result<T> {
         let places = self.kernels.get(kernel).ok_or_else(|| Error::NoKernel(kernel.to_owned()))?;
         let places = places
             .as_ref()
             .map_err(|refusal| Error::Refused { kernel: kernel.to_owned(), refusal: refusal.clone() })?;
         check(kernel, places, arguments)?;
         let mut addresses = Vec::new();
-        let mut run = || {
+        let run = || {
             let mut parameters = vec![0; places.iter().map(|place| place.end).max().unwrap_or(0) as usize];
             for (place, argument) in places.iter().zip(&*arguments) {
                 let parameter = &mut parameters[place.start as usize..place.end as usize];
@@ -116,16 +131,16 @@ impl Program {
                     parameter.copy_from_slice(argument.bytes());
                 }
             }
-            let time = device.launch(self.module, kernel, launch, &parameters)?;
+            let launched = launch(device, &parameters, &addresses)?;
             let buffers = arguments
                 .iter_mut()
                 .filter_map(|it| if let Argument::Buffer(contents) = it { Some(contents) } else { None });
             buffers.zip(&addresses).try_for_each(|(contents, &address)| device.read(address, contents))?;
-            Ok(time)
+            Ok(launched)
         };
-        let outcome: recubin_runtime::Result<_> = run();
+        let outcome: Result<_> = run();
         let freed = addresses.into_iter().try_for_each(|address| device.free(address));
-        Ok(outcome.and_then(|time| freed.map(|()| time))?)
+        outcome.and_then(|launched| Ok(freed.map(|()| launched)?))
     }
 }
 

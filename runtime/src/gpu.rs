@@ -8,7 +8,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUfunction_attribute::*};
 use cudarc::driver::{DriverError, result as driver};
 use recubin_binary::{Arch, Cubin};
 
-use crate::{Device, Error, Launch, ModuleId, Result};
+use crate::{Device, Error, Launch, ModuleId, Result, Ring, channel::RING_SIZE};
 
 /// The shared memory, static and dynamic, that a kernel may have without asking.
 const DEFAULT_SHARED: u32 = 48 << 10;
@@ -22,6 +22,7 @@ pub struct Gpu {
     buffers: Vec<u64>,
     modules: Vec<sys::CUmodule>,
     events: Vec<sys::CUevent>,
+    ring: *mut c_void,
 }
 
 fn failed(action: &'static str) -> impl Fn(DriverError) -> Error {
@@ -50,7 +51,7 @@ impl Gpu {
             let (name, arch) = (driver::device::get_name(device)?, Arch::new(sm));
             // SAFETY: the same.
             let context = unsafe { driver::primary_ctx::retain(device) }?;
-            Ok(Self { device, context, name, arch, buffers: Vec::new(), modules: Vec::new(), events: Vec::new() })
+            Ok(Self { device, context, name, arch, buffers: Vec::new(), modules: Vec::new(), events: Vec::new(), ring: ptr::null_mut() })
         };
         open().map_err(failed("open the GPU"))
     }
@@ -116,6 +117,20 @@ impl Device for Gpu {
         self.call("find the variable", || unsafe { driver::module::get_global(module, name) })
     }
 
+    fn ring(&mut self) -> Result<Ring> {
+        if self.ring.is_null() {
+            // SAFETY: the driver writes the pointer, which we free when we are dropped.
+            let allocate = || unsafe { driver::malloc_host(RING_SIZE, sys::CU_MEMHOSTALLOC_DEVICEMAP) };
+            self.ring = self.call("allocate memory on the host", allocate)?;
+        }
+        // SAFETY: the memory is mapped for the device, starts at a page, and lives as long as we do.
+        self.call("map the host's memory", || unsafe {
+            let mut address = 0;
+            sys::cuMemHostGetDevicePointer_v2(&mut address, self.ring, 0).result()?;
+            Ok(Ring::new(address, self.ring.cast()))
+        })
+    }
+
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {
         launch.check()?;
         let (module, name) = (self.module(module)?, c_name(kernel)?);
@@ -160,6 +175,9 @@ impl Drop for Gpu {
             self.buffers.iter().for_each(|&buffer| _ = driver::free_sync(buffer));
             self.events.iter().for_each(|&event| _ = driver::event::destroy(event));
             self.modules.iter().for_each(|&module| _ = driver::module::unload(module));
+            if !self.ring.is_null() {
+                _ = driver::free_host(self.ring);
+            }
             _ = driver::primary_ctx::release(self.device);
         }
     }

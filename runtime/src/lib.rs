@@ -5,6 +5,7 @@
 //! compares two kernels on the CPU without being told how to launch them.
 
 pub mod blind;
+pub mod channel;
 mod cpu;
 mod error;
 mod gpu;
@@ -14,6 +15,7 @@ use std::{fmt, time::Duration};
 
 use recubin_binary::Arch;
 
+pub use channel::{Host, Message, Ring};
 pub use cpu::{Cpu, CpuOptions};
 pub use error::{Error, Fault, FaultKind, Result};
 pub use gpu::Gpu;
@@ -39,6 +41,14 @@ pub trait Device {
     fn variable(&self, module: ModuleId, name: &str) -> Result<(u64, usize)>;
     /// Runs a kernel on `parameters`, which are laid out as it has them. Returns the time that it ran.
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration>;
+    /// The same, while `host` listens to the kernel's probes.
+    fn serve(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
+        channel::serve(self, module, kernel, launch, parameters, host)
+    }
+    /// The memory through which a kernel talks to the host. It is the same each time.
+    fn ring(&mut self) -> Result<Ring> {
+        Err(Error::Usage(format!("{} has no memory that the host can read while a kernel runs", self.name())))
+    }
 }
 
 /// A module that a [`Device`] has loaded.
@@ -76,11 +86,13 @@ impl Launch {
         Err(Error::Usage(format!("cannot launch {self}: {problem}")))
     }
 
-    fn threads(self) -> usize {
+    /// The threads in a block.
+    pub fn threads(self) -> usize {
         self.block.iter().map(|&size| size as usize).product()
     }
 
-    fn blocks(self) -> u64 {
+    /// The blocks in the grid.
+    pub fn blocks(self) -> u64 {
         self.grid.iter().map(|&size| u64::from(size)).product()
     }
 }

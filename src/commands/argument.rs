@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, TypeChar, WriteOptions, WriterBuilder};
 use recubin::Argument;
+use recubin::instrument::check::Element;
 
 use super::input;
 
@@ -22,6 +23,35 @@ pub struct Description {
     pub destination: Option<(PathBuf, Vec<u8>)>,
     /// The size of a buffer's elements, if they are plain numbers, and whether they are floats.
     pub element: Option<(usize, bool)>,
+    pub array: Array,
+}
+
+/// What the checker is told of a buffer.
+#[derive(Default)]
+pub struct Array {
+    /// That of its file.
+    pub name: String,
+    pub element: Option<Element>,
+    /// The elements in a row, or 0 if it has one dimension.
+    pub width: u64,
+    pub is_initialised: bool,
+}
+
+impl Array {
+    fn new(path: &Path, dtype: &DType, shape: &[u64], is_initialised: bool) -> Self {
+        let element = || {
+            let DType::Plain(plain) = dtype else { return None };
+            let size = plain.num_bytes().filter(|&size| size <= 8)? as u8;
+            match plain.type_char() {
+                TypeChar::Float => Some(Element::Float(size)),
+                TypeChar::Int => Some(Element::Signed(size)),
+                TypeChar::Uint | TypeChar::Bool => Some(Element::Unsigned(size)),
+                _ => None,
+            }
+        };
+        let width = if let [_, .., last] = *shape { last } else { 0 };
+        Self { name: path.display().to_string(), element: element(), width, is_initialised }
+    }
 }
 
 pub fn parse(text: &str) -> Result<(Argument, Description)> {
@@ -88,7 +118,8 @@ fn read(path: &Path) -> Result<(Argument, Description)> {
         .and_then(|size| header.shape().iter().try_fold(size as u64, |size, &n| size.checked_mul(n)));
     ensure!(size == Some(data.len() as u64), "its {} bytes of data are not what its shape and type need", data.len());
     let destination = Some((path.to_owned(), file[..file.len() - data.len()].to_vec()));
-    Ok((Argument::Buffer(data.to_vec()), Description { destination, element, ..Description::default() }))
+    let array = Array::new(path, &header.dtype(), header.shape(), true);
+    Ok((Argument::Buffer(data.to_vec()), Description { destination, element, array, ..Description::default() }))
 }
 
 /// A buffer of zeros, from `z.npy:f32x1024` or `z.npy:u8x480x640`.
@@ -108,9 +139,10 @@ fn create(text: &str) -> Result<(Argument, Description)> {
 
     let dtype =
         DType::new_scalar(format!("{}{letter}{element_size}", if element_size == 1 { '|' } else { '<' }).parse()?);
+    let array = Array::new(path.as_ref(), &dtype, &shape, false);
     let header = WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(Vec::new()).write_header_only()?;
     let (destination, element) = (Some((path.into(), header)), Some((element_size, letter == "f")));
-    Ok((Argument::Buffer(zeros), Description { destination, element, ..Description::default() }))
+    Ok((Argument::Buffer(zeros), Description { destination, element, array, ..Description::default() }))
 }
 
 #[cfg(test)]

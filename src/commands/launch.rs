@@ -1,14 +1,17 @@
 //! What the commands that run kernels share: the device, the shape of a launch, and loading a module.
 
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
 use recubin::binary::Arch;
+use anyhow::{Context, Result, ensure};
 use recubin::runtime::Error::NoGpu;
 use recubin::{Argument, Cpu, CpuOptions, Device, Gpu, Launch, Program, Translator, best_image, runs_on};
 
 use super::argument::{self, Description};
 use super::input::{Contents, Input};
+use super::output::Output;
 use super::work::{Module, Work};
 
 #[derive(clap::Args)]
@@ -71,6 +74,42 @@ impl LaunchOptions {
             (_, None) | (None, Some(Err(NoGpu(_)))) => Ok(Box::new(Cpu::new(self.cpu()))),
             (_, Some(gpu)) => Ok(Box::new(gpu?)),
         }
+    }
+}
+
+/// The files that get a launch's buffers, and the places of all files that the command writes.
+pub struct Results {
+    input: PathBuf,
+    /// Each with the index of its argument, and what precedes the buffer.
+    files: Vec<(usize, Vec<u8>, Output)>,
+    places: Vec<PathBuf>,
+}
+
+impl Results {
+    pub fn open(descriptions: &[Description], input: &Path) -> Result<Self> {
+        let mut results = Self { input: input.to_owned(), files: Vec::new(), places: Vec::new() };
+        for (index, description) in descriptions.iter().enumerate() {
+            if let Some((path, header)) = &description.destination {
+                let file = results.create(path)?;
+                results.files.push((index, header.clone(), file));
+            }
+        }
+        Ok(results)
+    }
+
+    /// Opens a further file, which must be none of the others.
+    pub fn create(&mut self, path: &Path) -> Result<Output> {
+        let place = super::output::place(path);
+        ensure!(!self.places.contains(&place), "two arguments would be written to {}", path.display());
+        self.places.push(place);
+        Output::create(Some(path), &self.input)
+    }
+
+    pub fn finish(mut self, arguments: &[Argument]) -> Result<()> {
+        for (index, header, file) in &mut self.files {
+            file.write_all(header).and_then(|()| file.write_all(arguments[*index].bytes())).and_then(|()| file.flush())?;
+        }
+        self.files.into_iter().try_for_each(|(.., file)| file.finish())
     }
 }
 

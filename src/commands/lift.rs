@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use recubin::Bitcode;
+use recubin::{Bitcode, Translator};
 
 use super::output::{Destination, check_binary, format_by_extension, names_directory};
 use super::work::{PassOptions, Work};
@@ -31,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     passes: PassOptions,
     #[command(flatten)]
+    probes: super::observed::ProbeOptions,
+    #[command(flatten)]
     report: ReportOptions,
 }
 
@@ -44,8 +46,9 @@ enum Format {
     Ir,
 }
 
-pub fn run(Args { input, output, emit, passes, report }: &Args) -> Result<Outcome> {
-    let (path, translator) = (output.as_deref().filter(|path| path.as_os_str() != "-"), passes.translator()?);
+pub fn run(Args { input, output, emit, passes, probes, report }: &Args) -> Result<Outcome> {
+    let path = output.as_deref().filter(|path| path.as_os_str() != "-");
+    let translator = Translator { probes: probes.portable()?, ..passes.translator()? };
     let format = emit.or_else(|| format_by_extension(path?)).unwrap_or(Format::Ll);
     if format == Format::Bc {
         check_binary(path)?;

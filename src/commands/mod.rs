@@ -2,6 +2,7 @@
 
 mod argument;
 mod asm;
+mod check;
 mod attached;
 mod completions;
 mod cost;
@@ -14,8 +15,10 @@ mod learn;
 mod libprof;
 mod lift;
 mod need;
+mod observed;
 mod output;
 mod port;
+mod profile;
 mod progress;
 mod report;
 mod run;
@@ -35,6 +38,8 @@ pub enum Command {
     Port(port::Args),
     Run(run::Args),
     Verify(verify::Args),
+    Profile(profile::Args),
+    Check(check::Args),
     Exec(exec::Args),
     Libprof(libprof::Args),
     Completions(completions::Args),
@@ -62,7 +67,9 @@ impl Command {
             Self::Lift(args) => lift::run(&args),
             Self::Port(args) => port::run(&args),
             Self::Run(args) => run::run(&args),
+            Self::Profile(args) => profile::run(&args),
             Self::Verify(args) => verify::run(&args),
+            Self::Check(args) => check::run(&args),
             Self::Exec(args) => exec::run(&args),
             Self::Completions(args) => completions::run(&args),
             Self::Libprof(args) => libprof::run(&args),

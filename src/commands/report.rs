@@ -90,7 +90,7 @@ impl Report {
         let entries = work.modules.iter().zip(statuses).enumerate().flat_map(|(index, (module, kernels))| {
             let ported =
                 outputs.get(index).filter(|_| is_written).map(|port| cost::cubins(port, targets)).unwrap_or_default();
-            kernels.iter().map(move |KernelStatus { name, refusal, slow }| Entry {
+            kernels.iter().map(move |KernelStatus { name, refusal, slow, .. }| Entry {
                 before: module.cubin().filter(|_| is_written).and_then(|cubin| Cost::of(cubin, name)),
                 after: ported.iter().filter(|_| refusal.is_none()).filter_map(|cubin| Cost::of(cubin, name)).collect(),
                 name,

@@ -1,11 +1,9 @@
 //! `recubin run`: one launch of one kernel.
 
-use std::io::Write;
+use anyhow::{Context, Result};
 
-use anyhow::{Context, Result, ensure};
-
-use super::launch::{self, LaunchOptions};
-use super::{Outcome, input::Input, output::Output, work::PassOptions};
+use super::launch::{self, LaunchOptions, Results};
+use super::{Outcome, input::Input, work::PassOptions};
 
 /// Run a kernel on the CPU or a GPU, with .npy files for its buffers
 #[derive(clap::Args)]
@@ -29,15 +27,7 @@ pub fn run(Args { input, launch: options, time, passes }: &Args) -> Result<Outco
     let (module, kernel) = launch::only_kernel(&work, input)?;
 
     let (mut arguments, descriptions) = options.arguments()?;
-    let (mut files, mut places) = (Vec::new(), Vec::new());
-    for (index, (path, header)) in
-        descriptions.iter().enumerate().filter_map(|(n, it)| Some((n, it.destination.as_ref()?)))
-    {
-        let place = super::output::place(path);
-        ensure!(!places.contains(&place), "two arguments would be written to {}", path.display());
-        places.push(place);
-        files.push((index, header, Output::create(Some(path), &input.file)?));
-    }
+    let results = Results::open(&descriptions, &input.file)?;
 
     let program = launch::load(&mut *device, &translator, module, &contents)?;
     let initial = time.map(|runs| (runs, arguments.clone()));
@@ -58,9 +48,6 @@ pub fn run(Args { input, launch: options, time, passes }: &Args) -> Result<Outco
             device.name()
         );
     }
-    for (index, header, file) in &mut files {
-        file.write_all(header).and_then(|()| file.write_all(arguments[*index].bytes())).and_then(|()| file.flush())?;
-    }
-    files.into_iter().try_for_each(|(.., file)| file.finish())?;
+    results.finish(&arguments)?;
     Ok(Outcome::Done)
 }

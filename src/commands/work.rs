@@ -40,6 +40,7 @@ impl PassOptions {
             recovery: self.skip_recovery.unwrap_or_default(),
             passes: Passes { level: self.level, pipeline: self.passes.clone(), plugins: self.plugins.clone() },
             backend: Backend::with_workers(std::env::current_exe().context("cannot find this program")?, ["worker"]),
+            probes: None,
             cache: None,
             progress: None,
         })

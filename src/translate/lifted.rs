@@ -7,7 +7,7 @@ use recubin_binary::{self as binary, Cubin};
 use recubin_ir as ir;
 use recubin_llvm::emit::{EmitOptions, Emitter};
 use recubin_llvm::{Error, Job, Product, Session, Target};
-use recubin_raise::{Lifter, Options};
+use recubin_raise::{Lifter, Options, marks::Site};
 
 use super::{Goal, KernelStatus, Refusal, Translation, Translator};
 use crate::Result;
@@ -19,12 +19,13 @@ const BATCH_SIZE: usize = 48 << 10;
 struct Unit<'a> {
     source: &'a binary::Kernel,
     kernel: ir::Kernel,
+    sites: Vec<Site>,
     refusal: Option<Refusal>,
 }
 
 impl<'a> Unit<'a> {
     fn refused(source: &'a binary::Kernel, refusal: Refusal) -> Self {
-        Self { source, kernel: recubin_raise::stub(source), refusal: Some(refusal) }
+        Self { source, kernel: recubin_raise::stub(source), sites: Vec::new(), refusal: Some(refusal) }
     }
 
     fn refuse(&mut self, cause: impl ToString) {
@@ -33,7 +34,7 @@ impl<'a> Unit<'a> {
 
     fn into_status(self, target: Option<Target>) -> KernelStatus {
         let slow = target.map_or_else(Vec::new, |target| recubin_llvm::slow_on(&self.kernel, target.arch().sm));
-        KernelStatus { name: self.source.name.clone(), refusal: self.refusal, slow }
+        KernelStatus { name: self.source.name.clone(), refusal: self.refusal, slow, sites: self.sites }
     }
 }
 
@@ -43,13 +44,17 @@ fn lifter<'a>(translator: &Translator<'_>, cubin: &'a Cubin) -> MaybeLifter<'a> 
     Lifter::new(cubin, Options { recovery: translator.recovery })
 }
 
-fn lift<'a>(lifter: &MaybeLifter<'_>, kernels: &'a [binary::Kernel]) -> Vec<Unit<'a>> {
+fn lift<'a>(translator: &Translator<'_>, lifter: &MaybeLifter<'_>, kernels: &'a [binary::Kernel]) -> Vec<Unit<'a>> {
     let lift = |source| {
         let lifter = lifter.as_ref().map_err(Refusal::new)?;
-        Ok(contain(|| lifter.kernel(source)).map_err(Refusal::new)??)
+        let lift = || match &translator.probes {
+            Some(probes) => lifter.marked_kernel(source, probes.hooks()),
+            None => lifter.kernel(source).map(|kernel| (kernel, Vec::new())),
+        };
+        Ok(contain(lift).map_err(Refusal::new)??)
     };
     let unit = |source| match lift(source) {
-        Ok(kernel) => Unit { source, kernel, refusal: None },
+        Ok((kernel, sites)) => Unit { source, kernel, sites, refusal: None },
         Err(refusal) => Unit::refused(source, refusal),
     };
     kernels.par_iter().map(unit).collect()
@@ -67,7 +72,7 @@ fn contain<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
 }
 
 pub fn print(translator: &Translator<'_>, cubin: &Cubin) -> Translation<String> {
-    let units = lift(&lifter(translator, cubin), &cubin.kernels);
+    let units = lift(translator, &lifter(translator, cubin), &cubin.kernels);
     let output = units.par_iter().map(|unit| unit.kernel.to_string()).collect();
     translator.advance(super::weight(&cubin.kernels));
     Translation { output, kernels: units.into_iter().map(|unit| unit.into_status(None)).collect() }
@@ -75,7 +80,7 @@ pub fn print(translator: &Translator<'_>, cubin: &Cubin) -> Translation<String> 
 
 pub fn check(translator: &Translator<'_>, cubin: &Cubin) -> Vec<KernelStatus> {
     let lifter = lifter(translator, cubin);
-    let check = |kernel| lift(&lifter, kernel).into_iter().map(|unit| unit.into_status(None));
+    let check = |kernel| lift(translator, &lifter, kernel).into_iter().map(|unit| unit.into_status(None));
     cubin.kernels.par_chunks(1).flat_map_iter(check).collect()
 }
 
@@ -89,7 +94,7 @@ pub fn translate(translator: &Translator<'_>, cubin: &Cubin, goal: Goal<'_>) -> 
     let whole = translator.passes.is_custom() || compiler.only_emits();
     let batches = batches(&cubin.kernels, if whole { usize::MAX } else { BATCH_SIZE });
     let translate = |(index, batch)| {
-        let mut units = lift(&lifter, batch);
+        let mut units = lift(translator, &lifter, batch);
         let parts = compiler.bisect(&mut units, index == 0)?;
         if goal.judge.is_none() {
             translator.advance(super::weight(batch));
@@ -176,6 +181,9 @@ impl Compiler<'_> {
                 emitter.kernel(&unit.kernel).map_err(|error| Error::Rejected(error.to_string()))?;
             }
         }
-        Ok(recubin_llvm::bitcode(&emitter.finish()?))
+        Ok(recubin_llvm::bitcode(&match &self.translator.probes {
+            Some(probes) => probes.weave(&session, emitter.finish()?, self.goal.target)?,
+            None => emitter.finish()?,
+        }))
     }
 }

@@ -6,10 +6,11 @@ mod lifted;
 mod registers;
 mod supplied;
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use recubin_binary::{Arch, Cubin, Kernel};
 use recubin_llvm::{Backend, Passes, Product, Ptxas, Session, Target};
+use recubin_probe::{Probes, marks::Site};
 use recubin_raise::Recovery;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,8 @@ pub struct Translator<'a> {
     pub recovery: Recovery,
     /// The LLVM passes.
     pub passes: Passes,
+    /// What to weave into machine code before the passes run.
+    pub probes: Option<Arc<Probes>>,
     /// Where LLVM runs. By default that is this process, which an abort inside LLVM then ends.
     pub backend: Backend,
     /// Where results are kept, so that what has been translated once is not translated again.
@@ -84,6 +87,8 @@ pub struct KernelStatus {
     pub refusal: Option<Refusal>,
     /// Its tensor operations that the target can only emulate slowly.
     pub slow: Vec<String>,
+    /// Its instructions, if it has probes.
+    pub sites: Vec<Site>,
 }
 
 /// Why a kernel was not translated.
@@ -145,6 +150,14 @@ impl Translator<'_> {
         self.ptx(source.into(), target, None)
     }
 
+    /// Ports a module to PTX for a GPU, or with `None` lifts it for the CPU device.
+    pub fn for_device<'s>(&self, gpu: Option<Arch>, source: impl Into<Source<'s>>) -> Result<Translation<Vec<u8>>> {
+        match gpu {
+            Some(gpu) => self.port(source, Target::nearest(gpu)?)?.try_map(|ptx| Ok(ptx.into_bytes())),
+            None => self.lift(source)?.try_map(|bitcode| Ok(bitcode.0)),
+        }
+    }
+
     /// Ports a module to a cubin. A kernel that ptxas rejects is refused.
     pub fn assemble<'s>(
         &self,
@@ -198,6 +211,9 @@ impl Translator<'_> {
     fn parts(&self, source: Source<'_>, goal: Goal<'_>) -> Result<Translation<Vec<Vec<u8>>>> {
         match source {
             Source::Cubin(cubin) => cached::translate(self, cubin, goal),
+            Source::Llvm { .. } if self.probes.is_some() => {
+                Err(crate::Error::Arguments("probes need machine code, but this is LLVM IR".into()))
+            }
             Source::Llvm { ir, without } => supplied::translate(self, ir, without, goal),
         }
     }

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use recubin::binary::{Arch, Cubin};
 use recubin::names::KernelFilter;
 use recubin::{Backend, Bitcode, Cpu, CpuOptions, Passes, Ptxas, Target, Translation, Translator};
+pub use recubin_costs::launch_of;
 use recubin_kernels::{Argument, Case, Toolkit};
 use recubin_oracle::{Device, Launch, Module, Program, Reference, Schedule, Source, Verdict};
 
@@ -92,17 +93,16 @@ impl OnCpu {
 
     /// What a launch leaves in each buffer.
     pub fn run(&self, case: &Case) -> Result<Vec<Vec<u8>>, String> {
-        let argument = |argument: &Argument| match argument {
-            Argument::Value(bytes) => recubin::Argument::Value(bytes.clone()),
-            Argument::Buffer(buffer) => recubin::Argument::Buffer(buffer.initial.clone()),
-        };
-        let mut arguments: Vec<_> = case.arguments.iter().map(argument).collect();
-        let launch = recubin::Launch { grid: case.grid, block: case.block, shared: case.shared };
+        let (launch, mut arguments) = launch_of(case);
         let launched = self.1.launch(&mut *self.0.lock().unwrap(), &case.kernel, launch, &mut arguments);
         launched.map_err(|error| format!("on the CPU: {error}"))?;
-        arguments.retain(|argument| matches!(argument, recubin::Argument::Buffer(_)));
-        Ok(arguments.iter().map(|buffer| buffer.bytes().to_vec()).collect())
+        Ok(buffers(arguments))
     }
+}
+
+pub fn buffers(mut arguments: Vec<recubin::Argument>) -> Vec<Vec<u8>> {
+    arguments.retain(|argument| matches!(argument, recubin::Argument::Buffer(_)));
+    arguments.iter().map(|buffer| buffer.bytes().to_vec()).collect()
 }
 
 /// Compares a kernel's reference and its port from `sm` on launches that the oracle finds.

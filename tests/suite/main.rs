@@ -1,5 +1,7 @@
 //! recubin from end to end. One program, because each one links LLVM.
 
+mod browser;
+mod check;
 mod cli;
 mod compiled;
 mod cpu;
@@ -13,6 +15,8 @@ mod known_answers;
 mod libprof;
 mod listings;
 mod matrix;
+mod probes;
+mod profile;
 mod program;
 mod random;
 mod recovery;

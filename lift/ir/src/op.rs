@@ -149,6 +149,11 @@ pub enum Op {
     /// `(arguments...)`, to a function that the driver supplies.
     System(SystemCall),
     Trap,
+    /// `(facts...)`: a call to a hook of a probe. One that `answers` gives an `I32`.
+    Mark {
+        hook: u16,
+        answers: bool,
+    },
     /// How the lanes of a warp part and meet. These are lowered before a function is written out.
     Group(GroupOp),
 }
@@ -180,6 +185,7 @@ impl Op {
                 | Call(_)
                 | System(_)
                 | Trap
+                | Mark { .. }
                 | Group(_)
         )
     }
@@ -373,6 +379,8 @@ pub enum Symbol {
     Stack,
     /// A subroutine's own part of the stack, which it has only where calls are recursive.
     Frame,
+    /// What a thread's probes keep between their hooks. Only a kernel's body names it, and passes it on.
+    ProbeMemory,
 }
 
 /// What a load or store may assume of other threads.

@@ -11,6 +11,7 @@ mod flow;
 mod generation;
 mod guards;
 mod link;
+pub mod marks;
 mod program;
 mod recover;
 mod refusal;
@@ -22,11 +23,14 @@ mod translate;
 mod unshare;
 mod variables;
 
+use std::sync::OnceLock;
+
 use recubin_binary::{self as binary, Cubin};
 use recubin_ir::{self as ir, Builder, Function, Op, Space, Symbol, SystemCall, Terminator, Type};
 use recubin_sass::Decoder;
 
 use crate::generation::Generation;
+use crate::marks::{Hook, Marks, Position, Site};
 use crate::program::Program;
 pub use crate::recover::{Recovery, Step, UnknownStep};
 pub use crate::refusal::{Error, Reason, Refusal};
@@ -50,6 +54,7 @@ pub struct Lifter<'a> {
     decoder: Decoder,
     variables: Vec<ir::Variable>,
     address_taken: Vec<link::Import>,
+    lines: OnceLock<binary::Lines>,
     options: Options,
 }
 
@@ -69,6 +74,7 @@ impl<'a> Lifter<'a> {
             decoder,
             variables: variables(cubin)?,
             address_taken: link::address_taken(cubin),
+            lines: OnceLock::new(),
             options,
         })
     }
@@ -80,14 +86,44 @@ impl<'a> Lifter<'a> {
 
     /// Lifts one of the cubin's kernels.
     pub fn kernel(&self, source: &binary::Kernel) -> Result<ir::Kernel, Refusal> {
-        let program = Program::new(self.cubin, self.generation, source, &self.decoder, &self.address_taken)?;
-        let mut kernel = translate::kernel(&program)?;
-        kernel.functions_mut().for_each(|function| function.rewrite(Builder::NO_RULES));
+        let program = self.program(source)?;
+        self.refine(translate::kernel(&program)?, &program)
+    }
+
+    /// The instructions of one of the cubin's kernels, and of the functions that it needs.
+    pub fn sites(&self, source: &binary::Kernel) -> Result<Vec<Site>, Refusal> {
+        Ok(Marks::new(&self.program(source)?, self.lines(), &[]).sites)
+    }
+
+    /// Lifts a kernel with a mark for each call to one of `hooks`. Also returns its [`Lifter::sites`].
+    pub fn marked_kernel(&self, source: &binary::Kernel, hooks: &[Hook]) -> Result<(ir::Kernel, Vec<Site>), Refusal> {
+        let mut program = self.program(source)?;
+        program.marks = Some(Marks::new(&program, self.lines(), hooks));
+        let kernel = translate::kernel(&program)?;
+        let has_gates = hooks.iter().any(|hook| hook.position == Position::Gate);
+        let flows = if has_gates { marks::survey(&kernel, &program) } else { Vec::new() };
+        let kernel = self.refine(kernel, &program)?;
+        let mut sites = program.marks.map(|marks| marks.sites).unwrap_or_default();
+        sites.iter_mut().zip(flows).for_each(|(site, flow)| site.flow = flow);
+        Ok((kernel, sites))
+    }
+
+    fn lines(&self) -> &binary::Lines {
+        self.lines.get_or_init(|| self.cubin.lines.by_section())
+    }
+
+    fn program<'p>(&'p self, source: &'p binary::Kernel) -> Result<Program<'p>, Refusal> {
+        Program::new(self.cubin, self.generation, source, &self.decoder, &self.address_taken)
+    }
+
+    /// The stages after translation.
+    fn refine(&self, mut kernel: ir::Kernel, program: &Program<'_>) -> Result<ir::Kernel, Refusal> {
         // Folding an expansion takes branches away, which is best done before they cost ballots.
         let (early, late) = Step::ALL.split_at(1);
         self.options.recovery.run(early, &mut kernel, &self.variables);
         kernel.functions_mut().for_each(semantics::answer_division_checks);
-        converge::make_explicit(&mut kernel, &program);
+        converge::make_explicit(&mut kernel, program);
+        marks::mark_meetings(&mut kernel, program);
         self.options.recovery.run(late, &mut kernel, &self.variables);
         calls::prune(&mut kernel);
         for function in kernel.functions_mut() {

@@ -7,6 +7,7 @@ use recubin_sass::{Decoder, Instruction, Modifier, Opcode, OperandKind, SpecialR
 
 use crate::generation::{Generation, Slot, WINDOW_SIZE, Window};
 use crate::link::{Import, Section};
+use crate::marks::Marks;
 use crate::semantics::{Scoreboards, beyond_reach, is_about_clusters};
 use crate::{Reason, Refusal};
 
@@ -29,6 +30,7 @@ pub struct Program<'a> {
     pub scoreboards: Scoreboards,
     /// Whether a block's rank in its cluster matters.
     pub has_clusters: bool,
+    pub marks: Option<Marks<'a>>,
 }
 
 /// A function of the program other than the kernel.
@@ -48,9 +50,9 @@ impl<'a> Program<'a> {
     ) -> Result<Self, Refusal> {
         let sections = vec![Section { base: 0, code: &kernel.code, function: None }];
         let words = Vec::with_capacity(kernel.code.bytes.len() / decoder.instruction_size() as usize);
-        let (windows, scoreboards, has_clusters) = Default::default();
+        let (windows, scoreboards, has_clusters, marks) = Default::default();
         let mut program =
-            Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards, has_clusters };
+            Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards, has_clusters, marks };
         let mut next = 0;
         while let Some(&Section { base, code, .. }) = program.sections.get(next) {
             next += 1;
@@ -169,12 +171,17 @@ impl<'a> Program<'a> {
         Some(Routine { name: name.rsplit('$').next().unwrap_or(name), frame: stack.frame })
     }
 
+    /// The instruction at `index`, as `disasm` prints it.
+    pub fn text(&self, index: usize) -> String {
+        let mut word = self.words[index].clone();
+        rebase(&mut word, self.section_at(self.address(index)).base.wrapping_neg());
+        word.map_or_else(|word| word.to_string(), |instruction| instruction.to_string())
+    }
+
     pub fn refuse_at(&self, address: u32, reason: Reason) -> Refusal {
         let section = self.section_at(address);
         let text = |index: usize| {
-            let mut word = self.words[index].clone();
-            rebase(&mut word, section.base.wrapping_neg());
-            let text = word.map_or_else(|word| word.to_string(), |instruction| instruction.to_string());
+            let text = self.text(index);
             section.function.map_or(text.clone(), |(_, function)| format!("{text} (in {})", function.name))
         };
         Refusal { address: Some(address - section.base), instruction: self.index_of(address).map(text), reason }

@@ -62,6 +62,8 @@ pub enum Reason {
     Import(String),
     #[error("recursion with an address at the very end of its frame, or with lanes that yield")]
     Recursion,
+    #[error("{0} asks for {1}, which the instruction lacks there")]
+    Probe(String, &'static str),
     #[error("{0} is past its limit")]
     Limit(&'static str),
     #[error("internal error: {0}")]

@@ -90,6 +90,7 @@ pub enum Input {
     /// The word at this offset in the kernel's parameters.
     Parameter(u32),
     Stack,
+    ProbeMemory,
 }
 
 impl Input {
@@ -97,7 +98,7 @@ impl Input {
         match self {
             Self::Var(var) => var.ty(),
             Self::Parameter(_) => Type::I32,
-            Self::Stack => Type::Ptr(Space::Local),
+            Self::Stack | Self::ProbeMemory => Type::Ptr(Space::Local),
         }
     }
 }
@@ -222,6 +223,19 @@ impl State {
     /// What the function changes of what calls pass.
     pub fn written(&self) -> impl Iterator<Item = Var> {
         Var::crossing_calls().filter(|var| self.written[usize::from(var.0)])
+    }
+
+    /// Starts anew to note what is written, and returns the notes so far.
+    pub fn take_written(&mut self) -> [bool; Var::COUNT] {
+        std::mem::replace(&mut self.written, [false; Var::COUNT])
+    }
+
+    /// Puts the `earlier` notes back, and returns the registers and predicates that were written meanwhile.
+    pub fn restore_written(&mut self, earlier: [bool; Var::COUNT]) -> Vec<Var> {
+        let is_named = |var: &Var| (Var::PREDICATES..Var::BARRIER_COUNT.0).contains(&var.0) || *var > Var::GROUP;
+        let written = self.written().filter(is_named).collect();
+        self.written.iter_mut().zip(earlier).for_each(|(now, earlier)| *now |= earlier);
+        written
     }
 
     /// Gives the phis their arguments, once every block has been left.

@@ -39,7 +39,7 @@ pub fn kernel(program: &Program<'_>) -> Result<Kernel, Refusal> {
 
     // A function that is called before it is translated takes and returns everything, until `calls` prunes it.
     let everything = |(index, outline): (u32, &Outline)| {
-        let inputs = Var::crossing_calls().map(Input::Var).chain([Input::Stack]).collect();
+        let inputs = Var::crossing_calls().map(Input::Var).chain([Input::Stack, Input::ProbeMemory]).collect();
         let outputs = Var::crossing_calls().filter(|&var| is_returned(var, true)).collect();
         (outline.start, Interface { index, inputs, outputs })
     };
@@ -51,6 +51,7 @@ pub fn kernel(program: &Program<'_>) -> Result<Kernel, Refusal> {
     }
     kernel.body = kernel.subroutines.pop().unwrap_or(kernel.body);
     kernel.tables = translator.tables.into_contents();
+    kernel.functions_mut().for_each(|function| function.rewrite(Builder::NO_RULES));
     Ok(kernel)
 }
 
@@ -83,6 +84,9 @@ impl Translator<'_> {
         for block in order {
             m.enter(block);
             let refuse = |m: &Machine<'_>, reason| self.program.refuse_at(m.origin, reason);
+            if (start, block) == (0, Function::ENTRY) {
+                m.mark_entry().map_err(|reason| refuse(&m, reason))?;
+            }
             match actions[block].clone() {
                 Action::Run { instructions, depth } => {
                     m.depth = depth;

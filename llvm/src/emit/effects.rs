@@ -91,6 +91,10 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
             let result = function.signature().1.map(|ty| code.ty(ty));
             Ok(code.call_named(&[function.name()], result, args)?.try_as_basic_value().basic())
         }
+        Op::Mark { hook, answers } => {
+            let (name, result) = (super::hook_name(hook.into()), answers.then(|| code.ty(Type::I32)));
+            Ok(code.call_named(&[&name], result, args)?.try_as_basic_value().basic())
+        }
         Op::Trap => code.call_named(&["llvm.trap"], None, &[]).map(|_| None),
         _ => unreachable!("{op:?} is lowered before a function is written out"),
     }

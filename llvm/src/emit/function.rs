@@ -62,6 +62,7 @@ impl<'a, 'c> Symbols<'a, 'c> {
                 dynamic.set_alignment(alignment);
                 dynamic
             }),
+            Symbol::ProbeMemory => return code.intrinsic(&[super::PROBE_MEMORY], Type::Ptr(Space::Local), &[]),
             Symbol::Stack | Symbol::Frame => {
                 let size = if symbol == Symbol::Stack { kernel.stack_size } else { function.frame_size };
                 let stack = code.builder.build_alloca(bytes(size), "stack")?;
@@ -109,7 +110,7 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
         self.locate(function[Function::ENTRY].start);
         // An `alloca` is static only in the entry block.
         for &value in schedule.cfg.blocks().iter().flat_map(|&block| schedule.values(block)) {
-            if let Op::Address(Symbol::Stack | Symbol::Frame) = function[value].op {
+            if let Op::Address(Symbol::Stack | Symbol::Frame | Symbol::ProbeMemory) = function[value].op {
                 self.values[value.index()] = self.node(value)?;
             }
         }

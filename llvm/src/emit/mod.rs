@@ -29,6 +29,14 @@ use self::function::{Symbols, Writer};
 /// LLVM's number for the `ptx_kernel` calling convention.
 pub(crate) const PTX_KERNEL: u32 = 71;
 
+/// The function that stands for a thread's memory for probes, until they are woven in.
+pub const PROBE_MEMORY: &str = "probe.memory";
+
+/// The function that a mark calls.
+pub fn hook_name(hook: usize) -> String {
+    format!("probe.hook.{hook}")
+}
+
 /// What to put into a module.
 #[derive(Clone, Copy, Debug)]
 pub struct EmitOptions {

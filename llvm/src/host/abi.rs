@@ -50,6 +50,12 @@ pub type Entry = unsafe extern "C" fn(
 pub type Service =
     unsafe extern "C" fn(host: *mut c_void, request: Request, site: u32, thread: u32, a: u64, b: u64) -> u64;
 
+/// The messages that an outbox holds, four words each, after four words of which the first counts them.
+pub const OUTBOX_MESSAGES: usize = 512;
+
+/// Clears a block's tallies, and adds to the totals of each its sum, and the sum of each warp's greatest amount.
+pub type Fold = unsafe extern "C" fn(cells: *mut u32, totals: *mut [u64; 2], warps: usize, narrow: usize, wide: usize);
+
 /// What all threads of a block read, and none writes.
 #[repr(C)]
 pub struct Uniforms {
@@ -57,6 +63,9 @@ pub struct Uniforms {
     pub host: *mut c_void,
     /// Null. Specialised code adds global addresses to it, since LLVM sees no stride in a pointer made from a number.
     pub origin: *mut u8,
+    /// Where probes put their messages and their tallies.
+    pub outbox: *mut u64,
+    pub tallies: *mut u32,
     pub block_index: [u32; 3],
     pub block_size: [u32; 3],
     pub grid_size: [u32; 3],
@@ -108,6 +117,10 @@ pub enum Request {
     Locate,
     /// `(condition)`: the text of an assertion that has failed.
     Assert,
+    /// The outbox is full.
+    Deliver,
+    /// The outbox's last message waits for an answer, which goes into its second word.
+    Interrupt,
     /// A time in nanoseconds.
     Clock,
     /// `(variable)`: the handle of the image that is bound to a reference.

@@ -35,7 +35,7 @@ impl Body {
         format!("%v{}", self.count)
     }
 
-    fn effect(&mut self, call: impl AsRef<str>) {
+    pub fn effect(&mut self, call: impl AsRef<str>) {
         self.text += &format!("  call void {}\n", call.as_ref());
     }
 
@@ -156,6 +156,7 @@ pub fn lower(call: Value) -> Option<Lowering> {
         ["llvm", "nvvm", ref rest @ ..] => {
             collective(rest).or_else(|| cluster(rest)).or_else(|| integer(rest)).or_else(|| floats::lower(rest))?
         }
+        ["probe", ref rest @ ..] => super::probes::lower(rest)?,
         [name] => system_call(name)?,
         _ => return None,
     };

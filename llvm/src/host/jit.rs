@@ -9,7 +9,7 @@ use inkwell::llvm_sys::orc2::lljit::*;
 use inkwell::targets::{CodeModel, FileType, RelocMode, Target, TargetMachine};
 use inkwell::{OptimizationLevel, module::Module};
 
-use super::abi::Entry;
+use super::abi::{Entry, Fold};
 use crate::{Error, Result};
 
 /// A machine with all the features of this processor.
@@ -34,9 +34,9 @@ pub struct Mapped {
     jit: LLVMOrcLLJITRef,
 }
 
-// SAFETY: after `new`, the only use of the handle is to dispose of it, which any thread may do.
+// SAFETY: any thread may look a name up in the JIT, or dispose of it.
 unsafe impl Send for Mapped {}
-// SAFETY: a shared reference allows nothing.
+// SAFETY: a shared reference allows only to look names up, which LLVM does under a lock.
 unsafe impl Sync for Mapped {}
 
 impl Mapped {
@@ -53,6 +53,16 @@ impl Mapped {
             check(LLVMOrcLLJITAddObjectFile(jit, LLVMOrcLLJITGetMainJITDylib(jit), object.as_mut_ptr()))?;
             check(LLVMOrcLLJITLookup(jit, &mut address, name.as_ptr()))?;
             Ok((mapped, std::mem::transmute::<usize, Entry>(address as usize)))
+        }
+    }
+
+    /// The module's function `name`, which must be a [`Fold`].
+    pub fn fold(&self, name: &str) -> Result<Fold> {
+        let (name, mut address) = (CString::new(name).unwrap_or_default(), 0);
+        // SAFETY: the handle is alive, and probes.ll declares the function as `Fold` does.
+        unsafe {
+            check(LLVMOrcLLJITLookup(self.jit, &mut address, name.as_ptr()))?;
+            Ok(std::mem::transmute::<usize, Fold>(address as usize))
         }
     }
 }

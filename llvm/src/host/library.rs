@@ -34,6 +34,7 @@ pub fn text(layout: &Layout, block: Option<[u32; 3]>) -> String {
     let text = numbers
         .iter()
         .fold(include_str!("library.ll").to_owned(), |text, (name, n)| text.replace(name, &n.to_string()));
+    let text = if layout.sends || !layout.tallies.is_empty() { text + &super::probes::library() } else { text };
     let [x, y, z] = block.unwrap_or_default();
     text.replace("$BLOCK", &format!("<i32 {x}, i32 {y}, i32 {z}>")) + &floats::helpers()
 }

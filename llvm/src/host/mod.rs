@@ -15,6 +15,7 @@ mod intrinsics;
 mod jit;
 mod library;
 mod lower;
+mod probes;
 mod range;
 mod recursion;
 mod regions;
@@ -29,10 +30,11 @@ use std::ops::{Range, RangeInclusive};
 use inkwell::targets::TargetMachine;
 use inkwell::{OptimizationLevel, module::Module, passes::PassBuilderOptions};
 
-use self::abi::{Entry, Point, Site};
+use self::abi::{Entry, Fold, Point, Site};
 use self::api::{Editor, Value};
 use self::bounds::Bounds;
 use self::survey::Survey;
+pub use self::probes::Tallies;
 pub use self::{roles::Uses, statics::Static};
 use crate::helpers::matrix;
 use crate::legalize::emulate;
@@ -88,6 +90,10 @@ pub struct Layout {
     pub required_threads: Option<[u32; 3]>,
     /// The blocks of a cluster, if it asks for clusters.
     pub cluster: Option<[u32; 3]>,
+    /// Whether its probes send messages.
+    pub sends: bool,
+    /// What they tally.
+    pub tallies: Tallies,
     /// The instructions that the device may have to speak of.
     pub sites: Vec<Site>,
 }
@@ -106,6 +112,8 @@ pub struct Code {
     _mapped: jit::Mapped,
     /// Valid while this lives.
     pub entry: Entry,
+    /// Likewise, if it has tallies.
+    pub fold: Option<Fold>,
     /// The places where a thread can stand.
     pub points: Vec<Point>,
     /// How many slots it uses.
@@ -149,6 +157,7 @@ impl HostModule {
         run(&module, "function(unreachableblockelim,loop-simplify,break-crit-edges)", &machine)?;
         let shares = !editor.globals().is_empty();
         let shared_size = statics::place_shared(&editor) as usize;
+        let tallies = Tallies::place(&editor, kernel)?;
 
         let survey = Survey::new(&editor, kernel)?;
         let (definitions, waits) = lower::definitions(&survey)?;
@@ -167,6 +176,8 @@ impl HostModule {
             max_threads: bound("nvvm.maxntid").map(|size| size.into_iter().fold(1, u32::saturating_mul)),
             required_threads: bound("nvvm.reqntid"),
             cluster: bound("nvvm.cluster_dim"),
+            sends: calls("probe.send") || calls("probe.ask"),
+            tallies,
             sites: survey.items.iter().map(|item| item.site).collect(),
         };
         let bounds = Bounds::new(&editor, kernel, &survey);
@@ -203,7 +214,9 @@ impl HostKernel {
         if self.layout.frame_stride() == self.layout.frame_size {
             regions::mark_parallel(&editor, entry);
         }
-        defined(&editor).filter(|&function| function != entry).for_each(Value::make_internal);
+        let has_tallies = !self.layout.tallies.is_empty();
+        let fold = editor.function(probes::FOLD).filter(|_| has_tallies);
+        defined(&editor).filter(|&function| function != entry && Some(function) != fold).for_each(Value::make_internal);
         run(&module, "globaldce", &machine)?;
         module.verify().map_err(|error| Error::rejected("internal error", error.to_string_lossy()))?;
 
@@ -216,7 +229,8 @@ impl HostKernel {
         let machine =
             if specialisation.is_none() && size > HUGE { jit::machine(OptimizationLevel::None)? } else { machine };
         let (_mapped, entry) = jit::Mapped::new(&module, &machine, library::ENTRY)?;
-        Ok(Code { _mapped, entry, points, slot_count })
+        let fold = has_tallies.then(|| _mapped.fold(probes::FOLD)).transpose()?;
+        Ok(Code { _mapped, entry, fold, points, slot_count })
     }
 }
 

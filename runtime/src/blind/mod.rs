@@ -200,6 +200,7 @@ impl<'a> Subject<'a> {
         let (memory, output) = (Unbounded::new(&self.variables, trial.seed), Mutex::new(Vec::new()));
         let (patience, junk) = (Patience::Ticks(ticks), Some(if reverse { 0x5bad_c0de } else { 0 }));
         let settings = Settings {
+            host: None,
             memory: &memory,
             heap: &Heap::new(8 << REGION_BITS).into(),
             cores: 1,

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU64;
 use recubin_llvm::host::abi::{EXITED, STATE_SLOT, Uniforms, Wait, Window, slot_stride};
 
 use super::grid::{Grid, coordinates};
+use super::notes::Notes;
 use super::services::{Clock, Services, serve};
 use super::waits::{Slots, Waits};
 use crate::FaultKind;
@@ -59,6 +60,7 @@ pub struct Block<'a> {
     local_line: usize,
     runs: Vec<Run>,
     waits: Waits,
+    notes: Notes<'a>,
     is_new: bool,
     /// The shared memory of each block of the cluster.
     pub peers: Vec<*mut u8>,
@@ -70,10 +72,14 @@ impl<'a> Block<'a> {
         let shared_line = (4 * grid.code.slot_count * slot_stride(threads)).div_ceil(line);
         let local_line = shared_line + grid.shared_size.div_ceil(line);
         let local_size = grid.layout.frame_stride() * (threads - 1) + grid.layout.frame_size;
+        let mut notes = Notes::new(grid);
+        let (outbox, tallies) = notes.pointers();
         let uniforms = Uniforms {
             service: serve,
             host: std::ptr::null_mut(),
             origin: std::ptr::null_mut(),
+            outbox,
+            tallies,
             block_index: [0; 3],
             block_size: grid.launch.block,
             grid_size: grid.launch.grid,
@@ -95,7 +101,7 @@ impl<'a> Block<'a> {
         );
         let (clock, waits) = (Clock::new(grid.settings.patience, failed), Waits::new(threads));
         let (runs, peers) = Default::default();
-        Self { grid, clock, uniforms, windows, lines, shared_line, local_line, runs, waits, is_new: true, peers }
+        Self { grid, clock, uniforms, windows, lines, shared_line, local_line, runs, waits, notes, is_new: true, peers }
     }
 
     pub fn shared(&mut self) -> *mut u8 {
@@ -139,6 +145,15 @@ impl<'a> Block<'a> {
     /// Runs until the block ends, waits for the others of its cluster, or repeats its state while it polls. Those have
     /// arrived at the cluster's barrier `elsewhere` times.
     pub fn advance(&mut self, elsewhere: u32) -> Result<Progress, Stop> {
+        let progress = self.run(elsewhere);
+        self.notes.deliver(false);
+        if matches!(progress, Ok(Progress::Done)) {
+            self.notes.fold();
+        }
+        progress
+    }
+
+    fn run(&mut self, elsewhere: u32) -> Result<Progress, Stop> {
         let points = &self.grid.code.points;
         if points.len() == 1 {
             return self.call(0, 0..self.grid.launch.threads()).map(|()| Progress::Done);
@@ -213,6 +228,7 @@ impl<'a> Block<'a> {
         let mut services = Services {
             grid: self.grid,
             clock: &mut self.clock,
+            notes: &self.notes,
             windows,
             shared,
             local,

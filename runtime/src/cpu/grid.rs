@@ -40,6 +40,8 @@ pub struct Settings<'a> {
     /// What shared and local memory hold when a block starts, if not what the last block left.
     pub junk: Option<u32>,
     pub output: &'a Mutex<dyn Write + Send>,
+    /// Who listens to probes.
+    pub host: Option<&'a dyn crate::Host>,
     /// By handle, less one.
     pub images: &'a [Option<Image>],
     /// The address that `grid.sync()` counts at, or 0 if the launch is not to be cooperative.

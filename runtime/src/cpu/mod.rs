@@ -9,6 +9,7 @@ mod grid;
 pub(crate) mod heap;
 pub(crate) mod memory;
 pub(crate) mod module;
+mod notes;
 mod print;
 mod services;
 mod texture;
@@ -23,7 +24,7 @@ use recubin_binary::Arch;
 pub(crate) use self::grid::{Patience, Settings};
 use self::heap::{HEAP_SIZE, Heap};
 use self::{memory::Buffers, module::Module};
-use crate::{Device, Error, Image, Launch, ModuleId, Result};
+use crate::{Device, Error, Host, Ring, channel, Image, Launch, ModuleId, Result};
 
 /// `grid.sync()` counts in the second word at its address.
 const GRID_BARRIER: [u8; 8] = [0; 8];
@@ -60,6 +61,7 @@ pub struct Cpu {
     buffers: Buffers,
     heap: Mutex<Heap>,
     modules: Vec<Module>,
+    ring: Option<u64>,
     /// By handle, less one.
     images: Vec<Option<Image>>,
     grid_barrier: u64,
@@ -143,6 +145,28 @@ impl Device for Cpu {
     }
 
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {
+        self.run(module, kernel, launch, parameters, &())
+    }
+
+    fn serve(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
+        // Code that was instrumented for a GPU.
+        if self.variable(module, channel::CHANNEL).is_ok() {
+            return channel::serve(self, module, kernel, launch, parameters, host);
+        }
+        self.run(module, kernel, launch, parameters, host)
+    }
+
+    fn ring(&mut self) -> Result<Ring> {
+        let address = self.ring.map_or_else(|| self.allocate(channel::RING_SIZE), Ok)?;
+        self.ring = Some(address);
+        #[allow(unsafe_code)]
+        // SAFETY: a buffer starts at a page, and lies at its device address. Nobody else knows of this one.
+        Ok(unsafe { Ring::new(address, address as *mut u8) })
+    }
+}
+
+impl Cpu {
+    fn run(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
         launch.check()?;
         let module = self.modules.get_mut(module.0).ok_or_else(|| Error::Usage("there is no such module".into()))?;
         self.buffers.bytes_mut(self.grid_barrier, GRID_BARRIER.len())?.copy_from_slice(&GRID_BARRIER);
@@ -150,7 +174,8 @@ impl Device for Cpu {
         let settings = Settings {
             memory: &self.buffers,
             heap: &self.heap,
-            cores,
+            cores: if host.needs_order() { 1 } else { cores },
+            host: Some(host),
             patience: Patience::Time(timeout),
             specialise: launch.blocks().saturating_mul(launch.threads() as u64) >= specialise_from,
             reverse: false,

@@ -58,6 +58,7 @@ impl<'a> Clock<'a> {
 pub struct Services<'a, 'g> {
     pub grid: &'g Grid<'g>,
     pub clock: &'a mut Clock<'g>,
+    pub notes: &'a super::notes::Notes<'g>,
     pub windows: *mut Window,
     pub shared: *mut u8,
     pub local: *mut u8,
@@ -101,6 +102,10 @@ pub unsafe extern "C" fn serve(host: *mut c_void, request: Request, site: u32, t
         }
         (Request::Assert, _) => {
             Err(Some(FaultKind::Assertion(format!("{}: {}", services.place, services.text(thread, a)))))
+        }
+        (Request::Deliver | Request::Interrupt, _) => {
+            services.notes.deliver(matches!(request, Request::Interrupt));
+            Ok(1)
         }
         (Request::Clock, _) => Ok(EPOCH.elapsed().as_nanos() as u64 + 1),
         (Request::Handle, _) => services.handle(a).map_err(Some),

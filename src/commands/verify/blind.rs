@@ -88,6 +88,7 @@ fn lift(translator: &Translator<'_>, module: &Module, name: &str) -> Result<Resu
                 variables: variables.clone(),
                 banks: banks.clone(),
                 unknown_attributes: unknown_attributes.clone(),
+                lines: Default::default(),
                 ..*cubin
             })
         }

@@ -3,6 +3,7 @@
 mod attach;
 mod device;
 mod measure;
+mod probes;
 
 use std::path::{Path, PathBuf};
 use std::{fs, process::Command};
@@ -33,6 +34,9 @@ struct Args {
     /// The least number of runs of each command, of which the median counts
     #[arg(long, default_value_t = 3)]
     runs: usize,
+    /// The columns of `probes` to measure [default: all]
+    #[arg(long, value_delimiter = ',')]
+    metrics: Vec<String>,
     /// The program to time [default: the recubin beside this program]
     #[arg(long)]
     recubin: Option<PathBuf>,
@@ -54,6 +58,8 @@ enum Size {
     Libprof,
     /// libprof's predictions against real runs on OpenBLAS
     Prediction,
+    /// The same kernels with each metric of `profile`, and under `check`
+    Probes,
 }
 
 struct Bench {
@@ -76,6 +82,7 @@ fn main() -> Result<()> {
             Size::Small => bench.cubin("The example", include_bytes!("../../../examples/dot.sm_52.cubin"), None)?,
             Size::Large => bench.largest_module()?,
             Size::Library => bench.library()?,
+            Size::Probes => bench.probes()?,
             Size::Device => bench.device()?,
             Size::Exec => bench.exec()?,
             Size::Libprof => bench.libprof()?,

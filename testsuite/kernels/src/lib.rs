@@ -4,6 +4,7 @@
 //! know nothing of the device that runs them. [`instructions`] adds kernels of one PTX instruction each,
 //! [`random`] makes larger ones of those, and [`Toolkit`] compiles them all with NVIDIA's tools.
 
+pub mod bugs;
 mod case;
 mod cases;
 mod edges;

@@ -22,6 +22,8 @@ impl Toolkit {
     pub const LATEST: Self = Self("13.5", None);
     /// CUDA 12.9 with `-G`.
     pub const DEBUG: Self = Self("12.9", Some("--device-debug"));
+    /// CUDA 12.9 with `-lineinfo`.
+    pub const LINES: Self = Self("12.9", Some("--generate-line-info"));
     /// CUDA 12.9 with `-rdc`, and then the device linker.
     pub const LINKED: Self = Self("12.9", Some("--device-c"));
 
@@ -45,6 +47,7 @@ impl Toolkit {
     pub fn cubin(self, ptx: &str, sm: u32) -> Result<PathBuf> {
         match self {
             Self::DEBUG => self.cubin_at(ptx, sm, "-g"),
+            Self::LINES => self.cubin_at(ptx, sm, "-lineinfo"),
             Self::LINKED => {
                 let (library, object) = (locate("nvjitlink-12.9")?, fs::read(self.cubin_at(ptx, sm, "-c")?)?);
                 cached(&object, "cubin", |path| Ok(fs::write(path, nvjitlink::link(&library, &object, sm)?)?))

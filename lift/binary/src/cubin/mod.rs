@@ -1,12 +1,14 @@
 //! One image of machine code: its kernels, device functions, variables and constant banks.
 
 mod attribute;
+mod lines;
 mod read;
 mod relocation;
 mod virtual_sm;
 mod write;
 
 pub use attribute::Attribute;
+pub use lines::{LineProgram, Lines};
 pub(crate) use read::arch_of;
 pub use relocation::{Relocation, RelocationKind, Target};
 pub use virtual_sm::set_virtual_sm;
@@ -37,6 +39,8 @@ pub struct Cubin {
     pub banks: Vec<Bank>,
     /// Attributes of the whole module whose meaning we do not know.
     pub unknown_attributes: Vec<Attribute>,
+    /// Where its instructions came from in the source.
+    pub lines: LineProgram,
 }
 
 /// A function that the host can launch.

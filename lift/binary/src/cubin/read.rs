@@ -8,7 +8,7 @@ use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_OBJECT, STT_SECTION};
 use goblin::elf::{Header, SectionHeader};
 
 use super::attribute::{self, Usage};
-use super::{Bank, Binding, Code, Cubin, Function, Kernel, Relocation, Space, Subroutine, Target, Variable};
+use super::{Bank, Binding, Code, Cubin, Function, Kernel, LineProgram, Relocation, Space, Subroutine, Target, Variable};
 use crate::elf::{EM_CUDA, Elf, Section, Symbol};
 use crate::{Arch, Error, Result, Suffix, bytes::Bytes};
 
@@ -102,6 +102,7 @@ pub(super) fn cubin(bytes: &[u8]) -> Result<Cubin> {
         variables: Vec::new(),
         banks: Vec::new(),
         unknown_attributes: Vec::new(),
+        lines: LineProgram::default(),
     };
     let reader = Reader::new(elf)?;
     let mut usage = vec![Usage::default(); reader.symbols.len()];
@@ -113,6 +114,9 @@ pub(super) fn cubin(bytes: &[u8]) -> Result<Cubin> {
                 }
             }
             Role::ModuleBank(number) => cubin.banks.push(reader.bank(index, number)?),
+            Role::Other if section.name == ".debug_line" => {
+                cubin.lines = LineProgram::new(reader.elf.contents(section)?, &reader.relocations(index)?);
+            }
             _ => {}
         }
     }

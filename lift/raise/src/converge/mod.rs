@@ -7,6 +7,7 @@
 //!
 //! A group may keep lanes that have exited or are about to: PTX's warp operations wait only until those are gone.
 
+mod aligned;
 mod lockstep;
 mod lower;
 mod parked;
@@ -30,6 +31,7 @@ pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
         _ if program.windows.contains(&Window::Shared) => (Scheduling::Lockstep, &[Space::Shared, Space::Generic]),
         _ => (Scheduling::Lockstep, &[Space::Shared]),
     };
+    program.marks.iter().for_each(|marks| aligned::drop_lanes(&mut kernel.body, marks));
     let mut reads_back = false;
     let subroutines = kernel.subroutines.len();
     let mut callees = Vec::new();

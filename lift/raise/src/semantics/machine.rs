@@ -200,6 +200,7 @@ impl<'a> Machine<'a> {
             _ if self.state.is_subroutine() => self.state.input(&mut self.builder, input),
             Input::Parameter(offset) => self.parameter_word(offset)?,
             Input::Stack => self.make(Op::Address(Symbol::Stack), Type::Ptr(Space::Local), &[]),
+            Input::ProbeMemory => self.make(Op::Address(Symbol::ProbeMemory), Type::Ptr(Space::Local), &[]),
         })
     }
 

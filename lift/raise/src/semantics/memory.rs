@@ -89,7 +89,7 @@ impl Machine<'_> {
     }
 
     /// Whether the generic `address` lies in `window`.
-    fn is_in(&mut self, address: Value, window: Window) -> Value {
+    pub(super) fn is_in(&mut self, address: Value, window: Window) -> Value {
         if !self.program.windows.contains(&window) {
             return self.bool(false);
         }
@@ -132,13 +132,18 @@ impl Machine<'_> {
 
     /// The next operand as a pointer into `window`.
     pub(super) fn window_pointer(&mut self, window: Window) -> Result<Value> {
+        let ((index, offset), start) = (self.window_offset(window)?, self.window_start(window)?);
+        Ok(self.indexed(start, index, offset))
+    }
+
+    /// The next operand as a place in `window`: a variable part and a constant one.
+    pub(super) fn window_offset(&mut self, window: Window) -> Result<(Value, i32)> {
         let OperandKind::Memory(address) = self.bare_operand()? else { return Err(self.unsupported()) };
         let base = self.register_value(address.base, 0);
         let scaled = self.shl_imm(base, address.scale.trailing_zeros());
         let uniform = self.register_value(address.uniform.unwrap_or(Register::URZ), 0);
-        let (start, index) = (self.window_start(window)?, self.add(scaled, uniform));
-        let index = if window == Window::Shared { self.within_block(index) } else { index };
-        Ok(self.indexed(start, index, address.offset))
+        let index = self.add(scaled, uniform);
+        Ok((if window == Window::Shared { self.within_block(index) } else { index }, address.offset))
     }
 
     /// The next operand as a pointer into the space that the opcode names.
@@ -159,7 +164,11 @@ impl Machine<'_> {
             Type::Ptr(Space::Generic) => self.program.windows.contains(&Window::Shared),
             ty => ty == Type::Ptr(Space::Shared),
         };
-        if may_be_shared || access == Access::Volatile {
+        let is_watched = || {
+            let is_global = self.ty(pointer) == Type::Ptr(Space::Global) && access == Access::Plain;
+            is_global && self.program.marks.as_ref().is_some_and(|marks| marks.watches_meetings())
+        };
+        if may_be_shared || access == Access::Volatile || is_watched() {
             self.on_group(Op::Group(GroupOp::Lockstep), &[]);
         }
     }

@@ -17,6 +17,7 @@ mod float;
 mod half;
 mod image;
 mod machine;
+mod marks;
 mod matrix;
 mod memory;
 mod multiply;
@@ -46,6 +47,13 @@ type Result<T = ()> = std::result::Result<T, Reason>;
 impl<'a> Machine<'a> {
     /// Runs one instruction. For a transfer of control it gives the condition under which that happens.
     pub fn execute(&mut self, index: usize, instruction: &'a Instruction) -> Result<Option<Value>> {
+        match &self.program.marks {
+            Some(marks) => self.execute_marked(marks, index, instruction),
+            None => self.execute_unmarked(index, instruction),
+        }
+    }
+
+    fn execute_unmarked(&mut self, index: usize, instruction: &'a Instruction) -> Result<Option<Value>> {
         self.await_copies(instruction);
         if !self.begin(index, instruction) {
             return Ok(None);
