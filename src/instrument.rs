@@ -37,27 +37,41 @@
 
 use recubin_binary::Cubin;
 pub use recubin_check::{self as check, Checker};
-pub use recubin_probe::{Counter, Entry, Error, Flavour, Header, Instrumented, Interrupt, Listener, Log, Observation, Probe, Probes, Scope, marks};
+pub use recubin_probe::{
+    Counter, Entry, Error, Flavour, Header, Instrumented, Interrupt, Listener, Log, Observation, Probe, Probes, Scope,
+    marks,
+};
 pub use recubin_profile::{self as profile, Metric, Profile, Profiler};
 use recubin_runtime::{Device, ModuleId};
 
 use crate::{KernelStatus, Program, Translator};
 
 /// Translates a cubin for a device with [`Translator::probes`], and loads it. The program says why a kernel was refused.
-pub fn load(device: &mut dyn Device, translator: &Translator<'_>, cubin: &Cubin) -> crate::Result<(Instrumented, Program)> {
+pub fn load(
+    device: &mut dyn Device,
+    translator: &Translator<'_>,
+    cubin: &Cubin,
+) -> crate::Result<(Instrumented, Program)> {
     let translation = translator.for_device(device.arch(), cubin)?;
     let program = Program::described(device.load(&translation.output)?, cubin).refusing(&translation);
     Ok((loaded(program.module, translator, cubin, translation.kernels)?, program))
 }
 
 /// A module that the caller has made with [`Translator::for_device`], and has loaded in a way of its own.
-pub fn loaded(module: ModuleId, translator: &Translator<'_>, cubin: &Cubin, kernels: Vec<KernelStatus>) -> crate::Result<Instrumented> {
-    let probes = translator.probes.clone().ok_or_else(|| crate::Error::Arguments("the translator has no probes".into()))?;
+pub fn loaded(
+    module: ModuleId,
+    translator: &Translator<'_>,
+    cubin: &Cubin,
+    kernels: Vec<KernelStatus>,
+) -> crate::Result<Instrumented> {
+    let probes =
+        translator.probes.clone().ok_or_else(|| crate::Error::Arguments("the translator has no probes".into()))?;
     let kernels = kernels.into_iter().filter(|kernel| kernel.refusal.is_none());
     let variables = cubin.variables.iter().filter(|variable| variable.size > 0);
     let code = cubin.code();
     let banks = cubin.banks.iter().chain(code.iter().flat_map(|(_, code)| &code.banks));
-    let mut relocations = banks.flat_map(|bank| &bank.relocations).chain(code.iter().flat_map(|(_, code)| &code.relocations));
+    let mut relocations =
+        banks.flat_map(|bank| &bank.relocations).chain(code.iter().flat_map(|(_, code)| &code.relocations));
     Ok(Instrumented {
         module,
         probes,

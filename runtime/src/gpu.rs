@@ -51,7 +51,16 @@ impl Gpu {
             let (name, arch) = (driver::device::get_name(device)?, Arch::new(sm));
             // SAFETY: the same.
             let context = unsafe { driver::primary_ctx::retain(device) }?;
-            Ok(Self { device, context, name, arch, buffers: Vec::new(), modules: Vec::new(), events: Vec::new(), ring: ptr::null_mut() })
+            Ok(Self {
+                device,
+                context,
+                name,
+                arch,
+                buffers: Vec::new(),
+                modules: Vec::new(),
+                events: Vec::new(),
+                ring: ptr::null_mut(),
+            })
         };
         open().map_err(failed("open the GPU"))
     }

@@ -42,7 +42,14 @@ pub trait Device {
     /// Runs a kernel on `parameters`, which are laid out as it has them. Returns the time that it ran.
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration>;
     /// The same, while `host` listens to the kernel's probes.
-    fn serve(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
+    fn serve(
+        &mut self,
+        module: ModuleId,
+        kernel: &str,
+        launch: Launch,
+        parameters: &[u8],
+        host: &dyn Host,
+    ) -> Result<Duration> {
         channel::serve(self, module, kernel, launch, parameters, host)
     }
     /// The memory through which a kernel talks to the host. It is the same each time.

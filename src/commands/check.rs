@@ -75,7 +75,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
         kept.finish()?;
     }
     let record = file.map(Record::new);
-    let answers = record.iter().flat_map(|record| args.why.iter().map(|element| record.why(element, args.depth.into())));
+    let answers =
+        record.iter().flat_map(|record| args.why.iter().map(|element| record.why(element, args.depth.into())));
     let answers = answers.collect::<Result<String, _>>();
     let mut summary = reports.summary();
     reports.finish(&report, || Ok(record.context("there is no record")?.page(&report)?))?;
@@ -90,35 +91,53 @@ fn reopen(input: &Input) -> Result<Checked> {
     let mut start = Vec::new();
     let file = File::open(&input.file).and_then(|file| (&file).take(64).read_to_end(&mut start).map(|_| file));
     let file = file.with_context(|| format!("cannot read {}", input.name()))?;
-    ensure!(Record::starts(&start), "{}: it is not the record of a run, so --grid and --block are needed", input.name());
+    ensure!(
+        Record::starts(&start),
+        "{}: it is not the record of a run, so --grid and --block are needed",
+        input.name()
+    );
     let report = Record::new(file.try_clone()?).report().with_context(|| input.name())?;
     Ok(Checked { report, file: Some(file), arguments: Vec::new() })
 }
 
-fn launch(args: &Args, shape: Launch, mut arguments: Vec<Argument>, descriptions: &[super::argument::Description]) -> Result<Checked> {
+fn launch(
+    args: &Args,
+    shape: Launch,
+    mut arguments: Vec<Argument>,
+    descriptions: &[super::argument::Description],
+) -> Result<Checked> {
     let mut device = args.launch.open_device()?;
     let (cubin, kernel) = observed::kernel(&args.input, &*device, &args.passes)?;
-    let texts: Vec<_> = args.assertions.iter().map(|it| (it, true)).chain(args.watches.iter().map(|it| (it, false))).collect();
+    let texts: Vec<_> =
+        args.assertions.iter().map(|it| (it, true)).chain(args.watches.iter().map(|it| (it, false))).collect();
     let mut inspections = Vec::new();
     if !texts.is_empty() {
         let sites = Lifter::new(&cubin, Options::default())?.sites(&cubin.kernels[0])?;
-        inspections = texts.iter().map(|&(text, asserts)| Inspection::new(text, asserts, &sites)).collect::<Result<_, _>>()?;
+        inspections =
+            texts.iter().map(|&(text, asserts)| Inspection::new(text, asserts, &sites)).collect::<Result<_, _>>()?;
     }
     let probes = Some(Checker::probes(&inspections, Flavour::of(&*device))?.into());
-    let (module, program) = instrument::load(&mut *device, &Translator { probes, ..args.passes.translator()? }, &cubin)?;
+    let (module, program) =
+        instrument::load(&mut *device, &Translator { probes, ..args.passes.translator()? }, &cubin)?;
 
     // It may be large, and the folder for temporary files may be in memory.
     let beside = args.record.as_deref().and_then(|path| Some(super::output::place(path).parent()?.to_owned()));
     let is_needed = args.record.is_some() || args.html.is_some() || !args.why.is_empty();
     let file = is_needed.then(|| tempfile::tempfile_in(beside.unwrap_or_else(std::env::temp_dir))).transpose();
     let file = file.context("cannot make a file for the record")?;
-    let mut checker = Checker::new(&inspections, file.as_ref().map(File::try_clone).transpose()?.map(|it| Box::new(it) as _));
+    let mut checker =
+        Checker::new(&inspections, file.as_ref().map(File::try_clone).transpose()?.map(|it| Box::new(it) as _));
 
     let buffers = arguments.iter().zip(descriptions).filter(|(argument, _)| matches!(argument, Argument::Buffer(_)));
-    let buffers: Vec<_> = buffers.map(|(argument, description)| (argument.bytes().len() as u64, &description.array)).collect();
+    let buffers: Vec<_> =
+        buffers.map(|(argument, description)| (argument.bytes().len() as u64, &description.array)).collect();
     let launched = program.with_parameters(&mut *device, &kernel, &mut arguments, |device, parameters, addresses| {
         for (&address, (size, array)) in addresses.iter().zip(buffers) {
-            checker.allocated(Buffer { element: array.element, width: array.width, ..Buffer::new(address, size, &array.name) });
+            checker.allocated(Buffer {
+                element: array.element,
+                width: array.width,
+                ..Buffer::new(address, size, &array.name)
+            });
             checker.written(address, if array.is_initialised { size } else { 0 });
         }
         let launched = checker.launch(device, &module, &kernel, shape, parameters);

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use recubin::binary::Arch;
 use anyhow::{Context, Result, ensure};
+use recubin::binary::Arch;
 use recubin::runtime::Error::NoGpu;
 use recubin::{Argument, Cpu, CpuOptions, Device, Gpu, Launch, Program, Translator, best_image, runs_on};
 
@@ -107,7 +107,9 @@ impl Results {
 
     pub fn finish(mut self, arguments: &[Argument]) -> Result<()> {
         for (index, header, file) in &mut self.files {
-            file.write_all(header).and_then(|()| file.write_all(arguments[*index].bytes())).and_then(|()| file.flush())?;
+            file.write_all(header)
+                .and_then(|()| file.write_all(arguments[*index].bytes()))
+                .and_then(|()| file.flush())?;
         }
         self.files.into_iter().try_for_each(|(.., file)| file.finish())
     }

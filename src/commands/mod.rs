@@ -2,8 +2,8 @@
 
 mod argument;
 mod asm;
-mod check;
 mod attached;
+mod check;
 mod completions;
 mod cost;
 mod disasm;

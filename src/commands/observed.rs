@@ -37,7 +37,8 @@ impl ProbeOptions {
 pub fn kernel(input: &Input, device: &dyn Device, passes: &PassOptions) -> Result<(Cubin, String)> {
     let work = launch::read_for(device.arch(), input, &input.read()?, &passes.translator()?)?;
     let (module, name) = launch::only_kernel(&work, input)?;
-    let cubin = module.cubin().with_context(|| format!("{}: probes need machine code, but this is LLVM IR", input.name()));
+    let cubin =
+        module.cubin().with_context(|| format!("{}: probes need machine code, but this is LLVM IR", input.name()));
     let mut cubin = cubin?.clone();
     cubin.kernels.retain(|kernel| kernel.name == name);
     Ok((cubin, name.to_owned()))

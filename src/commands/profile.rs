@@ -66,8 +66,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
     };
     // Timing has a launch of its own, on a copy of the inputs, so that it does not time the other probes.
     let copy = is_timed.then(|| arguments.clone());
-    let launched = launch(probes, &mut arguments)
-        .and_then(|()| copy.map_or(Ok(()), |mut copy| launch(Metric::probes(&[Metric::Timing], &[], flavour)?, &mut copy)));
+    let launched = launch(probes, &mut arguments).and_then(|()| {
+        copy.map_or(Ok(()), |mut copy| launch(Metric::probes(&[Metric::Timing], &[], flavour)?, &mut copy))
+    });
     match launched {
         Err(error) if error.downcast_ref().is_some_and(launch::is_kernels_fault) => {
             eprintln!("error: {error}");

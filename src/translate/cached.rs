@@ -16,7 +16,8 @@ pub fn translate(translator: &Translator<'_>, cubin: &Cubin, goal: Goal<'_>) -> 
     };
     let Passes { level, pipeline: _, plugins: _ } = translator.passes;
     let options = format!("{:?}", (goal.target, goal.product, level, translator.recovery));
-    let key = Key::of("translation", &(env!("RECUBIN_SOURCES"), get_llvm_version(), options, &translator.probes, cubin));
+    let key =
+        Key::of("translation", &(env!("RECUBIN_SOURCES"), get_llvm_version(), options, &translator.probes, cubin));
     if let Some(parts) = cache.get(&key).and_then(|entry| decode(&entry)) {
         translator.advance(super::weight(&cubin.kernels));
         return Ok(parts);

@@ -20,8 +20,9 @@ pub fn translate(
 ) -> Result<Translation<Vec<Vec<u8>>>> {
     let names = kernel_names(translator, ir)?;
     let wanted = names.iter().filter(|name| !without.contains(name));
-    let mut kernels: Vec<_> =
-        wanted.map(|name| KernelStatus { name: name.clone(), refusal: None, slow: Vec::new(), sites: Vec::new() }).collect();
+    let mut kernels: Vec<_> = wanted
+        .map(|name| KernelStatus { name: name.clone(), refusal: None, slow: Vec::new(), sites: Vec::new() })
+        .collect();
     let compile = |dropped, stubs| {
         let job = Job { dropped, stubs, ..Job::new(goal.target, translator.passes.clone(), goal.product) };
         goal.judge(translator.backend.run(&job, ir)?)

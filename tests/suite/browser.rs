@@ -9,7 +9,8 @@ use crate::program::Sandbox;
 ///
 /// The script has `$` and `$$` to select, and `await click(element)`. An error in any script fails the test.
 pub fn visit(sandbox: &Sandbox, page: &str, script: &str) -> Value {
-    let first = "<script>const errors = []; addEventListener('error', (it) => errors.push(String(it.message)), true)</script>";
+    let first =
+        "<script>const errors = []; addEventListener('error', (it) => errors.push(String(it.message)), true)</script>";
     let last = format!(
         "<script type=module>
            const $ = (it) => document.querySelector(it), $$ = (it) => [...document.querySelectorAll(it)];
@@ -21,10 +22,15 @@ pub fn visit(sandbox: &Sandbox, page: &str, script: &str) -> Value {
     sandbox.write("visited.html", sandbox.text(page).replacen("<title>", &format!("{first}<title>"), 1) + &last);
     // A page must need no network, so every name is made to fail.
     let options = "--headless --no-sandbox --disable-gpu --no-first-run --user-data-dir=browser --window-size=1280,900";
-    let shown = sandbox.shell(&format!("chromium {options} '--host-resolver-rules=MAP * ~NOTFOUND' --virtual-time-budget=9000 --dump-dom visited.html"));
+    let shown = sandbox.shell(&format!(
+        "chromium {options} '--host-resolver-rules=MAP * ~NOTFOUND' --virtual-time-budget=9000 --dump-dom visited.html"
+    ));
     let text = shown.split(['>', '<']).find(|part| part.starts_with("%7B")).unwrap_or_else(|| panic!("{shown:#?}"));
-    
-    let bytes = text.split('%').skip(1).flat_map(|part| [u8::from_str_radix(&part[..2], 16).unwrap()].into_iter().chain(part[2..].bytes()));
+
+    let bytes = text
+        .split('%')
+        .skip(1)
+        .flat_map(|part| [u8::from_str_radix(&part[..2], 16).unwrap()].into_iter().chain(part[2..].bytes()));
     let mut outcome: Value = serde_json::from_slice(&bytes.collect::<Vec<_>>()).unwrap();
     assert_eq!(outcome["errors"], json!([]));
     outcome["result"].take()
@@ -37,7 +43,10 @@ fn the_profile_shows_the_worst_sites_first_and_links_to_them() {
                   template __global__ void copy<8>(float*, float*);";
     std::fs::copy(crate::check::with_lines(source, 80).path, sandbox.path("in.cubin")).unwrap();
     sandbox.write("kernels.cu", source);
-    sandbox.recubin("profile in.cubin --device cpu --grid 1 --block 64 out:z.npy:f32x64 out:x.npy:f32x512 --html p.html", 0);
+    sandbox.recubin(
+        "profile in.cubin --device cpu --grid 1 --block 64 out:z.npy:f32x64 out:x.npy:f32x512 --html p.html",
+        0,
+    );
     let script = "const cards = $$('.cards > div').filter((it) => it.getBoundingClientRect().bottom < 300);
         await click(cards[1].querySelector('a'));
         const row = $('tr:target');
@@ -45,7 +54,10 @@ fn the_profile_shows_the_worst_sites_first_and_links_to_them() {
             row.cells[2].textContent, $('main').textContent.includes('kernels.cu:1'), $$('svg.map').length];";
     let remark = "12.5% used, 32 sectors a request";
     let title = "Profile of copy<8>(float*, float*)";
-    assert_eq!(visit(&sandbox, "p.html", script), json!([title, ["Hottest block", "Worst access"], "flagged", "LDG", remark, true, 2]));
+    assert_eq!(
+        visit(&sandbox, "p.html", script),
+        json!([title, ["Hottest block", "Worst access"], "flagged", "LDG", remark, true, 2])
+    );
 }
 
 #[test]
@@ -74,7 +86,9 @@ fn a_wrong_value_is_followed_across_two_threads_to_the_faulty_load() {
         "thread 37 of block 0 loads shared = 210.0",
         "thread 5 of block 0 stores shared = 210.0",
         "thread 5 of block 0 loads x.npy[105] = 105.0",
-        true, 5, 10,
+        true,
+        5,
+        10,
         "thread 9 of block 0 is inspected",
         "thread 10 of block 0 stores z.npy[10] = 770.0",
     ]);
@@ -87,7 +101,10 @@ fn scripts_pass_the_linter_and_the_type_checker() {
     sandbox.set("DENO_DIR", sandbox.path("cache"));
     sandbox.set("DENO_NO_UPDATE_CHECK", "1");
     sandbox.write("viewer.js", include_str!("../../passes/check/src/viewer.js"));
-    sandbox.write("deno.json", r#"{"compilerOptions": {"checkJs": true, "strict": true, "lib": ["dom", "dom.iterable", "es2022"]}}"#);
+    sandbox.write(
+        "deno.json",
+        r#"{"compilerOptions": {"checkJs": true, "strict": true, "lib": ["dom", "dom.iterable", "es2022"]}}"#,
+    );
     for command in ["lint viewer.js", "check viewer.js"] {
         let finished = sandbox.run(recubin_toolchain::locate("deno").unwrap(), command);
         assert_eq!(finished.status, Some(0), "{}", finished.stderr);

@@ -12,7 +12,12 @@ use crate::profile::{has, listing};
 use crate::program::Sandbox;
 
 /// The report of a launch on the CPU device, and its buffers. The one at `uninitialised` starts so.
-fn run(translator: &Translator<'_>, compiled: &Compiled, case: &Case, uninitialised: Option<usize>) -> (Report, Vec<Vec<u8>>) {
+fn run(
+    translator: &Translator<'_>,
+    compiled: &Compiled,
+    case: &Case,
+    uninitialised: Option<usize>,
+) -> (Report, Vec<Vec<u8>>) {
     let (mut cpu, module, program) = instrumented(translator, compiled, &case.kernel);
     let (mut checker, (launch, mut arguments)) = (Checker::default(), compiled::launch_of(case));
     let launched = program.with_parameters(&mut cpu, &case.kernel, &mut arguments, |cpu, parameters, addresses| {
@@ -44,7 +49,8 @@ fn planted_bugs_are_found_and_their_twins_are_clean(_: Toolkit, sm: u32) {
             .map(|kernel| run(&translator, &compiled, &bugs::launch(kernel), Some(bugs::OUTPUT)).0);
         let is_right = |finding: &instrument::check::Finding| {
             let is_place = |at: &instrument::check::Instruction| {
-                bug.opcode.split('|').any(|it| at.instruction.contains(it)) && at.line.as_ref().is_some_and(|line| line.number == bug.line)
+                bug.opcode.split('|').any(|it| at.instruction.contains(it))
+                    && at.line.as_ref().is_some_and(|line| line.number == bug.line)
             };
             (finding.kind.name(), finding.space.map(|space| space.name())) == (bug.kind, bug.space)
                 && (is_place(&finding.at) || finding.other.as_ref().is_some_and(is_place))
@@ -90,7 +96,8 @@ fn events_that_come_through_the_ring_give_the_same_findings() {
 #[test]
 fn what_is_written_and_allocated_lasts_from_launch_to_launch() {
     let compiled = Compiled::from_cuda(Toolkit::NEW, include_str!("profile.cu"), 80);
-    let ((mut cpu, module, _), mut checker) = (instrumented(&checking(Flavour::Cpu), &compiled, "guarded"), Checker::default());
+    let ((mut cpu, module, _), mut checker) =
+        (instrumented(&checking(Flavour::Cpu), &compiled, "guarded"), Checker::default());
     let [a, b, c] = ["a", "b", "c"].map(|name| {
         let address = cpu.allocate(12_000).unwrap();
         checker.allocated(Buffer::new(address, 12_000, name));
@@ -108,7 +115,10 @@ fn what_is_written_and_allocated_lasts_from_launch_to_launch() {
     let unwritten = (Kind::Uninitialized, Some("c".to_owned()), 3);
     assert_eq!(launch(&mut checker, c, a, 2503), std::slice::from_ref(&unwritten));
     checker.freed(a);
-    assert_eq!(launch(&mut checker, b, a, 7).iter().map(|it| (it.0, it.2)).collect::<Vec<_>>(), [(unwritten.0, 3), (Kind::OutOfBounds, 7)]);
+    assert_eq!(
+        launch(&mut checker, b, a, 7).iter().map(|it| (it.0, it.2)).collect::<Vec<_>>(),
+        [(unwritten.0, 3), (Kind::OutOfBounds, 7)]
+    );
     has(&json!(checker.report().launches[1]), &json!({"accesses": 5000, "reads": [c], "writes": [a]}));
 }
 
@@ -134,7 +144,10 @@ pub fn relay(sm: u32) -> Sandbox {
 fn a_value_is_traced_back_from_the_record() {
     for sm in [52, 80] {
         let sandbox = relay(sm);
-        assert_eq!(sandbox.recubin(&format!("{RELAY_LAUNCH} --record run.log"), 0).stdout, "No findings in 448 accesses.\n");
+        assert_eq!(
+            sandbox.recubin(&format!("{RELAY_LAUNCH} --record run.log"), 0).stdout,
+            "No findings in 448 accesses.\n"
+        );
         assert_eq!(sandbox.array::<f32>("z.npy")[41], 211.0 * 41.0);
         let answer = sandbox.recubin("check run.log --why z.npy[5,1]", 0).stdout;
         let expected = [
@@ -146,7 +159,10 @@ fn a_value_is_traced_back_from_the_record() {
             "from thread 5 of block 0 loads x.npy[105] = 105.0 at",
         ];
         let lines: Vec<_> = answer.lines().skip(1).filter(|line| !line.contains("x.npy[41] = 41.0")).collect();
-        assert!(lines.len() == 6 && lines.iter().zip(expected).all(|(line, start)| line.trim().starts_with(start)), "{answer}");
+        assert!(
+            lines.len() == 6 && lines.iter().zip(expected).all(|(line, start)| line.trim().starts_with(start)),
+            "{answer}"
+        );
         assert!(lines[5].ends_with("(kernels.cu:4)"), "{answer}");
         assert!(sandbox.recubin("check run.log --why x.npy[3]", 0).stdout.ends_with("No thread wrote x.npy[3].\n"));
         assert!(sandbox.recubin("check run.log --why z.npy[64]", 2).stderr.contains("the buffers are x.npy, z.npy"));
@@ -158,14 +174,26 @@ fn a_record_survives_a_trap_and_damage_is_named() {
     let sandbox = crate::run::with_vectors();
     let source = r#"extern "C" __global__ void k(int* z) { z[threadIdx.x + 1] = 7; __syncthreads(); if (threadIdx.x == 3) __trap(); }"#;
     sandbox.compile("in.cubin", source, 80);
-    let first = sandbox.recubin("check in.cubin --device cpu --grid 1 --block 8 out:z.npy:i32x8 --record run.log --json a.json", 1);
-    assert!(first.stdout.contains("thread 7 of block 0 writes 4 bytes at z.npy[8], but z.npy has 32 bytes"), "{first:#?}");
+    let first = sandbox
+        .recubin("check in.cubin --device cpu --grid 1 --block 8 out:z.npy:i32x8 --record run.log --json a.json", 1);
+    assert!(
+        first.stdout.contains("thread 7 of block 0 writes 4 bytes at z.npy[8], but z.npy has 32 bytes"),
+        "{first:#?}"
+    );
     let findings = sandbox.json("a.json")["findings"].take();
     let thread = |x| json!([{"block": [0, 0, 0], "thread": [x, 0, 0]}]);
-    has(&findings[0], &json!({"kind": "out-of-bounds", "kernel": "k", "buffer": "z.npy", "offset": 32, "threads": thread(7)}));
+    has(
+        &findings[0],
+        &json!({"kind": "out-of-bounds", "kernel": "k", "buffer": "z.npy", "offset": 32, "threads": thread(7)}),
+    );
     has(&findings[1], &json!({"kind": "assert", "threads": thread(3)}));
     assert!(!sandbox.path("z.npy").exists());
-    assert!(sandbox.recubin("check run.log --json b.json --why z.npy[2]", 1).stdout.contains("thread 1 of block 0 stores z.npy[2] = 7"));
+    assert!(
+        sandbox
+            .recubin("check run.log --json b.json --why z.npy[2]", 1)
+            .stdout
+            .contains("thread 1 of block 0 stores z.npy[2] = 7")
+    );
     assert_eq!(sandbox.json("a.json"), sandbox.json("b.json"));
 
     let record = sandbox.read("run.log");
@@ -187,7 +215,9 @@ fn registers_are_asserted_and_watched() {
         let sandbox = relay(sm);
         let (address, text) = listing(&sandbox, "relay").into_iter().find(|it| it.1.starts_with("STS")).unwrap();
         let stored = text.rsplit(' ').next().unwrap();
-        let options = format!("--assert {address:#x}:{stored}.f32==2*thread --watch {address:#X}:-{stored}.F32/2 --json out.json");
+        let options = format!(
+            "--assert {address:#x}:{stored}.f32==2*thread --watch {address:#X}:-{stored}.F32/2 --json out.json"
+        );
         sandbox.recubin(&format!("{RELAY_LAUNCH} --assert kernels.cu:6:thread<<1<0x80&&!block {options}"), 1);
         let json = sandbox.json("out.json");
         assert_eq!(json["findings"].as_array().unwrap().len(), 1, "{json}");
@@ -197,7 +227,13 @@ fn registers_are_asserted_and_watched() {
         has(&json["watches"][0], &json!({"count": 64, "least": -105, "samples": samples}));
     }
     let sandbox = relay(80);
-    let faults = [("0x4:R0", "no instruction at 0x4"), ("k.cu:4:R0", "no instruction"), ("0x0:R0+", "no register"), ("R0", "a place"), ("0x0:(R0", "not closed")];
+    let faults = [
+        ("0x4:R0", "no instruction at 0x4"),
+        ("k.cu:4:R0", "no instruction"),
+        ("0x0:R0+", "no register"),
+        ("R0", "a place"),
+        ("0x0:(R0", "not closed"),
+    ];
     for (text, cause) in faults {
         sandbox.fails(&format!("{RELAY_LAUNCH} --watch {text}"), cause);
     }

@@ -73,7 +73,10 @@ fn the_memory_trace_is_whole_or_says_what_it_lacks() {
             has(entry, &json!({"block": i / 32, "thread": i % 32, "values": [start + 4 * i, 4, value]}));
         }
         let cut = bench.profile("guarded", &format!("--log-size 1000 {launch}")).json;
-        assert_eq!((cut["logs"]["accesses"]["entries"].as_array().unwrap().len(), &cut["logs"]["accesses"]["lost"]), (1000, &json!(200)));
+        assert_eq!(
+            (cut["logs"]["accesses"]["entries"].as_array().unwrap().len(), &cut["logs"]["accesses"]["lost"]),
+            (1000, &json!(200))
+        );
         assert!(cut["notes"][0].as_str().unwrap().contains("lacks 200 entries"));
     });
 }
@@ -94,7 +97,8 @@ fn the_value_profile_counts_bits_and_uniform_loads() {
 
 #[test]
 fn hooks_run_at_every_kind_of_place_and_count_by_every_scope() {
-    let probe = "COUNTER(places, LAUNCH, 6);\r\nCOUNTER(blocks, BLOCK); COUNTER(warps, WARP); COUNTER(threads, THREAD, 2);\r\n
+    let probe =
+        "COUNTER(places, LAUNCH, 6);\r\nCOUNTER(blocks, BLOCK); COUNTER(warps, WARP); COUNTER(threads, THREAD, 2);\r\n
         KERNEL_ENTRY { count(places, 1, 0); count(blocks); kept[0] = thread_number(); }
         KERNEL_EXIT { count(places, 1, 1); count(threads, kept[0] + 1); count(threads, 1, 2); }
         BLOCK_ENTRY { count(places, 1, 2); }
@@ -105,10 +109,15 @@ fn hooks_run_at_every_kind_of_place_and_count_by_every_scope() {
         bench.sandbox.write("probe.cu", probe);
         let launch = "--probe probe.cu --grid 2 --block 48 in:x.npy out:z.npy:f32x70 i32:70";
         let counters = bench.profile("guarded", launch).json["counters"].take();
-        let values = |name: &str| counters[name]["rows"].as_array().unwrap().iter().map(|row| row["values"].clone()).collect::<Value>();
+        let values = |name: &str| {
+            counters[name]["rows"].as_array().unwrap().iter().map(|row| row["values"].clone()).collect::<Value>()
+        };
         assert_eq!(values("places"), json!([[96, 96, 166, 166, 26, 140]]));
         assert_eq!((values("blocks"), values("warps")), (json!([[48], [48]]), json!([[64], [32], [44]])));
-        assert_eq!((values("threads"), &counters["threads"]["lost"]), ((1..=96).map(|it| json!([it, 0])).collect(), &json!(96)));
+        assert_eq!(
+            (values("threads"), &counters["threads"]["lost"]),
+            ((1..=96).map(|it| json!([it, 0])).collect(), &json!(96))
+        );
     });
 }
 
@@ -117,7 +126,8 @@ fn a_faulty_probe_gets_a_clear_error() {
     let sandbox = Sandbox::new();
     let port = |source: &str, name: &str, status| {
         sandbox.write(name, source);
-        let printed = sandbox.recubin(&format!("port dot.cubin --to sm_80 -o out.ptx --no-cache --probe {name}"), status).stderr;
+        let printed =
+            sandbox.recubin(&format!("port dot.cubin --to sm_80 -o out.ptx --no-cache --probe {name}"), status).stderr;
         assert!(!sandbox.path("out.ptx").exists());
         printed
     };
@@ -125,12 +135,32 @@ fn a_faulty_probe_gets_a_clear_error() {
         ("BEFORE(load) { nonsense; }", "p.cu", 2, "p.cu:1:16: error: use of undeclared identifier 'nonsense'"),
         ("COUNTER(n, SITE); BEFORE(lod) { count(n); }", "p.cu", 2, "\"lod\" is no class, space, opcode or address"),
         ("COUNTER(n, GRID); BLOCK_ENTRY { count(n); }", "p.cu", 2, "\"GRID\" is not LAUNCH, SITE"),
-        ("COUNTER(n, SITE); BLOCK_ENTRY { count(n, size); }", "p.cu", 2, "asks for `size`, which only a hook at an instruction"),
+        (
+            "COUNTER(n, SITE); BLOCK_ENTRY { count(n, size); }",
+            "p.cu",
+            2,
+            "asks for `size`, which only a hook at an instruction",
+        ),
         ("COUNTER(n, SITE); AFTER(branch) { count(n); }", "p.cu", 2, "nothing runs right after a branch"),
-        ("COUNTER(n, SITE); AFTER(float) { count(n, address); }", "p.cu", 1, "after(float) of p.cu asks for an access to memory"),
-        ("COUNTER(n, SITE); BEFORE(load) { count(n, value); }", "p.cu", 1, "asks for a value, which the instruction lacks there"),
+        (
+            "COUNTER(n, SITE); AFTER(float) { count(n, address); }",
+            "p.cu",
+            1,
+            "after(float) of p.cu asks for an access to memory",
+        ),
+        (
+            "COUNTER(n, SITE); BEFORE(load) { count(n, value); }",
+            "p.cu",
+            1,
+            "asks for a value, which the instruction lacks there",
+        ),
         ("", "p.cu", 2, "it has no hook"),
-        ("define void @\"before()\"(i32 %address) { store i32 %address, ptr null\n ret void }", "p.ll", 2, "take `address` as i64"),
+        (
+            "define void @\"before()\"(i32 %address) { store i32 %address, ptr null\n ret void }",
+            "p.ll",
+            2,
+            "take `address` as i64",
+        ),
         ("define", "p.ll", 2, "not valid LLVM IR"),
     ];
     for (source, name, status, message) in faults {
@@ -143,11 +173,17 @@ fn a_faulty_probe_gets_a_clear_error() {
 #[test]
 fn lifted_and_ported_code_keeps_its_probes() {
     let sandbox = crate::run::with_vectors();
-    sandbox.write("p.cu", "COUNTER(n, SITE); LOG(l, WARP); BEFORE(atomic) { count(n); record(l); printf(\"%g\\n\", as_f32(value)); }");
+    sandbox.write(
+        "p.cu",
+        "COUNTER(n, SITE); LOG(l, WARP); BEFORE(atomic) { count(n); record(l); printf(\"%g\\n\", as_f32(value)); }",
+    );
     sandbox.recubin("lift dot.cubin --probe p.cu -o dot.ll", 0);
     sandbox.recubin("port dot.cubin --probe p.cu --to sm_90 -o new.cubin --no-cache", 0);
     for file in ["dot.ll", "new.cubin"] {
-        let ran = sandbox.recubin(&format!("run {file} --device cpu --grid 1 --block 128 in:x.npy in:y.npy out:z.npy:f32x1 i32:4"), 0);
+        let ran = sandbox.recubin(
+            &format!("run {file} --device cpu --grid 1 --block 128 in:x.npy in:y.npy out:z.npy:f32x1 i32:4"),
+            0,
+        );
         assert_eq!((&*ran.stdout, sandbox.array::<f32>("z.npy")), ("12\n", vec![12.0]), "{file}");
     }
 }
@@ -156,14 +192,22 @@ fn lifted_and_ported_code_keeps_its_probes() {
 #[test]
 fn threads_resume_with_the_hosts_answers() {
     let sandbox = Sandbox::new();
-    sandbox.write("p.cu", "INTERRUPT(half); LOG(halves, THREAD, half); KERNEL_EXIT { record(halves, interrupt(half, thread_number())); }");
-    let (probe, mut cubin) = (Probe::read(&sandbox.path("p.cu")).unwrap(), Compiled::from_cuda(Toolkit::NEW, include_str!("profile.cu"), 80).cubin);
+    sandbox.write(
+        "p.cu",
+        "INTERRUPT(half); LOG(halves, THREAD, half); KERNEL_EXIT { record(halves, interrupt(half, thread_number())); }",
+    );
+    let (probe, mut cubin) = (
+        Probe::read(&sandbox.path("p.cu")).unwrap(),
+        Compiled::from_cuda(Toolkit::NEW, include_str!("profile.cu"), 80).cubin,
+    );
     cubin.kernels.retain(|kernel| kernel.name == "guarded");
     for (flavour, blocks) in [(Flavour::Cpu, 3), (Flavour::Portable, 9)] {
         let probes = Some(Probes::new(std::slice::from_ref(&probe), flavour).unwrap().into());
         let mut cpu = Cpu::new(CpuOptions { cores: 1, ..CpuOptions::default() });
         let (module, program) = instrument::load(&mut cpu, &Translator { probes, ..translator() }, &cubin).unwrap();
-        let mut half = |call: Interrupt<'_>| if (call.name, &*call.site.opcode) == ("half", "EXIT") { call.arguments[0] / 2 } else { 0 };
+        let mut half = |call: Interrupt<'_>| {
+            if (call.name, &*call.site.opcode) == ("half", "EXIT") { call.arguments[0] / 2 } else { 0 }
+        };
         let mut arguments = [0_u64.into(), 0_u64.into(), Argument::from(0)];
         let observed = program.with_parameters(&mut cpu, "guarded", &mut arguments, |cpu, parameters, _| {
             Ok(module.launch(cpu, "guarded", Launch::linear(blocks, 1024), parameters, &mut half)?)
@@ -192,7 +236,11 @@ pub fn for_cases(toolkit: Toolkit, sm: u32, files: &[&str], mut test: impl FnMut
     let is_wanted = |name| std::env::var_os("RECUBIN_ALL_SUITES").is_some() || files.contains(&name);
     for suite in suites().into_iter().filter(|suite| suite.since <= sm && is_wanted(suite.name)) {
         let compiled = Compiled::from_cuda(toolkit, suite.source, sm);
-        suite.cases(sm).iter().filter(|case| compiled.cubin.kernel(&case.kernel).is_some()).for_each(|case| test(&compiled, case));
+        suite
+            .cases(sm)
+            .iter()
+            .filter(|case| compiled.cubin.kernel(&case.kernel).is_some())
+            .for_each(|case| test(&compiled, case));
     }
 }
 
@@ -200,7 +248,8 @@ pub fn for_cases(toolkit: Toolkit, sm: u32, files: &[&str], mut test: impl FnMut
 fn results_stay_and_both_ways_to_count_agree(toolkit: Toolkit, sm: u32) {
     let metrics = if std::env::var_os("RECUBIN_ALL_SUITES").is_some() { &Metric::EXACT[..5] } else { &[Metric::Idle] };
     let ways = [(&[][..], Flavour::Cpu), (metrics, Flavour::Portable)];
-    let (ways, mut failures) = (ways.map(|(metrics, it)| with_probes(Metric::probes(metrics, &[], it).unwrap())), Vec::new());
+    let (ways, mut failures) =
+        (ways.map(|(metrics, it)| with_probes(Metric::probes(metrics, &[], it).unwrap())), Vec::new());
     for_cases(toolkit, sm, &["control"], |compiled, case| {
         let [tallied, balloted] = ways.each_ref().map(|translator| {
             let (mut cpu, module, program) = instrumented(translator, compiled, &case.kernel);

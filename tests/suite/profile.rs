@@ -101,7 +101,10 @@ fn an_early_exit_and_a_partial_warp_are_counted() {
         has(&work["by_thread"], &json!({"width": 48, "values": by(70)}));
         has(&work["by_warp"], &json!({"values": by(80)}));
         let paths = [(70, head + tail, 0), (26, head, 70)];
-        has(work, &json!({"paths": paths.map(|(n, work, first)| json!({"threads": n, "instructions": work, "first_thread": first}))}));
+        has(
+            work,
+            &json!({"paths": paths.map(|(n, work, first)| json!({"threads": n, "instructions": work, "first_thread": first}))}),
+        );
         let steps = |lanes: u32| json!([{"block": 0, "lanes": lanes}, {"block": 1, "lanes": lanes}]);
         assert_eq!(profile.json["trace"], json!([steps(u32::MAX), steps(0xffff)]));
         assert_eq!(bench.sandbox.array::<f32>("z.npy"), (1..=70_u8).map(f32::from).collect::<Vec<_>>());
@@ -114,21 +117,32 @@ fn loops_count_the_turns_of_threads_and_of_warps() {
         for metrics in ["", "--metrics counts,branches ", "--metrics counts "] {
             let profile = bench.profile("loops", &format!("{metrics}--grid 3 --block 128 out:z.npy:i32x128"));
             let ([store, _], [barrier]) = (&profile.find("STG")[..], &profile.find("BAR.SYNC")[..]) else { panic!() };
-            has(profile.at("blocks", *store), &json!({"threads": 96 * (1 + 2 + 3 + 4), "warps": 12 * 4, "simt_efficiency": 0.625}));
+            has(
+                profile.at("blocks", *store),
+                &json!({"threads": 96 * (1 + 2 + 3 + 4), "warps": 12 * 4, "simt_efficiency": 0.625}),
+            );
             has(profile.at("blocks", *barrier), &json!({"threads": 384, "warps": 12}));
             has(profile.at("barriers", *barrier), &json!({"warps": 12}));
             if metrics.is_empty() {
-                let (body, latch) = (profile.at("blocks", *store), profile.find("BRA").into_iter().find(|at| at > store).unwrap());
+                let (body, latch) =
+                    (profile.at("blocks", *store), profile.find("BRA").into_iter().find(|at| at > store).unwrap());
                 has(profile.at("branches", latch), &json!({"warps": 48, "splits": 36, "divergence": 0.75}));
-                has(&body["idle_lanes"], &json!({"control_flow": 12 * (8 + 16 + 24) * body["instructions"].as_u64().unwrap()}));
+                has(
+                    &body["idle_lanes"],
+                    &json!({"control_flow": 12 * (8 + 16 + 24) * body["instructions"].as_u64().unwrap()}),
+                );
                 // Each path has whole warps of threads, so no lane would be idle.
                 let gain = 1.0 / profile.json["metrics"]["activity_factor"].as_f64().unwrap();
                 has(&profile.json["work"], &json!({"distinct_paths": 4, "repacking_gain": gain}));
             }
 
             // No lane runs this store twice, but the warp runs it four times.
-            let profile = bench.profile("quarters", &format!("{metrics}--grid 1 --block 64 out:z.npy:i32x64 i32:4 i32:1"));
-            has(profile.at("blocks", profile.find("STG")[0]), &json!({"threads": 64, "warps": 8, "simt_efficiency": 0.25}));
+            let profile =
+                bench.profile("quarters", &format!("{metrics}--grid 1 --block 64 out:z.npy:i32x64 i32:4 i32:1"));
+            has(
+                profile.at("blocks", profile.find("STG")[0]),
+                &json!({"threads": 64, "warps": 8, "simt_efficiency": 0.25}),
+            );
             profile.has(&json!({"barriers": 8}));
         }
     });
@@ -138,16 +152,28 @@ fn loops_count_the_turns_of_threads_and_of_warps() {
 fn strides_cost_sectors_and_bank_conflicts() {
     for_both(|bench| {
         for (stride, bytes, sectors) in [(0, 4, 1), (1, 128, 4), (2, 128, 8), (9, 128, 32)] {
-            let profile = bench.profile("strided", &format!("--grid 1 --block 64 in:x.npy out:z.npy:f32x64 i32:{stride}"));
-            let efficiency = |bytes: u32, sectors: u32| json!({"memory_efficiency": f64::from(bytes) / f64::from(32 * sectors)});
+            let profile =
+                bench.profile("strided", &format!("--grid 1 --block 64 in:x.npy out:z.npy:f32x64 i32:{stride}"));
+            let efficiency =
+                |bytes: u32, sectors: u32| json!({"memory_efficiency": f64::from(bytes) / f64::from(32 * sectors)});
             has(profile.at("accesses", profile.find("LDG")[0]), &efficiency(bytes, sectors));
             profile.has(&efficiency(bytes + 128, sectors + 4));
         }
         // Each half of a warp has its pass for doubles.
-        let strides = [("banks", 0, 0), ("banks", 2, 1), ("banks", 3, 0), ("banks", 32, 31), ("wide_banks", 1, 0), ("wide_banks", 4, 6)];
+        let strides = [
+            ("banks", 0, 0),
+            ("banks", 2, 1),
+            ("banks", 3, 0),
+            ("banks", 32, 31),
+            ("wide_banks", 1, 0),
+            ("wide_banks", 4, 6),
+        ];
         for (kernel, stride, conflicts) in strides {
             let profile = bench.profile(kernel, &format!("--metrics memory --grid 1 --block 32 in:x.npy i32:{stride}"));
-            has(profile.at("accesses", profile.find("LDS")[0]), &json!({"shared_requests": 1, "bank_conflicts": conflicts}));
+            has(
+                profile.at("accesses", profile.find("LDS")[0]),
+                &json!({"shared_requests": 1, "bank_conflicts": conflicts}),
+            );
             profile.has(&json!({"shared_requests": 2, "bank_conflicts": conflicts}));
         }
     });
@@ -183,14 +209,21 @@ fn the_summary_leads_with_the_worst_sites_and_needs_no_clang() {
     let mut sandbox = Sandbox::new();
     sandbox.compile("in.cubin", include_str!("profile.cu"), 80);
     sandbox.set("PATH", "");
-    let launch = "profile in.cubin --device cpu -k strided --grid 1 --block 64 out:x.npy:f32x512 out:z.npy:f32x64 i32:8";
+    let launch =
+        "profile in.cubin --device cpu -k strided --grid 1 --block 64 out:x.npy:f32x512 out:z.npy:f32x64 i32:8";
     let summary = sandbox.recubin(launch, 0).stdout;
     let lines: Vec<_> = summary.lines().collect();
-    assert!(lines[1].contains("Hottest block") && lines[3].contains("Worst access") && lines[3].contains("LDG"), "{summary}");
+    assert!(
+        lines[1].contains("Hottest block") && lines[3].contains("Worst access") && lines[3].contains("LDG"),
+        "{summary}"
+    );
     assert!(lines[4].contains("12.5% of its bytes are used, in 32 sectors"), "{summary}");
 
     let piped = sandbox.recubin(&format!("{launch} --json -"), 0);
-    assert_eq!((serde_json::from_str::<Value>(&piped.stdout).unwrap()["version"].as_u64(), piped.stderr), (Some(1), summary));
+    assert_eq!(
+        (serde_json::from_str::<Value>(&piped.stdout).unwrap()["version"].as_u64(), piped.stderr),
+        (Some(1), summary)
+    );
     sandbox.fails(&format!("{launch} --json z.npy"), "two arguments");
     assert!(sandbox.recubin(&launch.replace("i32:8", "i32:9 --json p.json"), 1).stderr.contains("out-of-bounds read"));
     assert!(!sandbox.path("p.json").exists());

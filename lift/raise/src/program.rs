@@ -51,8 +51,18 @@ impl<'a> Program<'a> {
         let sections = vec![Section { base: 0, code: &kernel.code, function: None }];
         let words = Vec::with_capacity(kernel.code.bytes.len() / decoder.instruction_size() as usize);
         let (windows, scoreboards, has_clusters, marks) = Default::default();
-        let mut program =
-            Self { cubin, generation, kernel, address_taken, sections, words, windows, scoreboards, has_clusters, marks };
+        let mut program = Self {
+            cubin,
+            generation,
+            kernel,
+            address_taken,
+            sections,
+            words,
+            windows,
+            scoreboards,
+            has_clusters,
+            marks,
+        };
         let mut next = 0;
         while let Some(&Section { base, code, .. }) = program.sections.get(next) {
             next += 1;

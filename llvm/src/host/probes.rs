@@ -38,7 +38,8 @@ impl Tallies {
         let looping: HashSet<_> = graph.back_edges().flat_map(|edge| graph.body(edge)).collect();
         let mut by_index = BTreeMap::<u32, Vec<Value>>::new();
         for call in calls {
-            let index = call.operand(0).constant().ok_or_else(|| Error::Rejected("a tally has no fixed index".into()))?;
+            let index =
+                call.operand(0).constant().ok_or_else(|| Error::Rejected("a tally has no fixed index".into()))?;
             by_index.entry(index as u32).or_default().push(call);
         }
         let loops = |call: &Value| call.block().is_some_and(|block| looping.contains(&graph.number(block)));

@@ -33,13 +33,16 @@ pub fn block_size(launch: &event::Launch) -> Option<usize> {
 impl Follower for Analysis {
     fn note(&mut self, note: &Note) {
         // No range that a device has is longer than its buffer.
-        let within = |address: u64, size: u64| self.world.buffers.holding(address).map_or(0, |it| size.min(it.end() - address));
+        let within =
+            |address: u64, size: u64| self.world.buffers.holding(address).map_or(0, |it| size.min(it.end() - address));
         match *note {
             Note::Kernel(ref kernel) => self.kernels.push(kernel.clone()),
             Note::Inspection(ref inspection) => self.inspectors.push(Inspector::new(inspection)),
             Note::Freed(address) => self.world.written.fill(address, within(address, u64::MAX), false),
             Note::Written { address, size } => self.world.written.fill(address, within(address, size), true),
-            Note::Copied { to, from, size } if within(from, size) == size => self.world.written.copy(to, from, within(to, size)),
+            Note::Copied { to, from, size } if within(from, size) == size => {
+                self.world.written.copy(to, from, within(to, size))
+            }
             Note::Copied { to, size, .. } => self.world.written.fill(to, within(to, size), true),
             Note::Launch(launch) => self.start(launch),
             Note::End(ref stop) => self.end(stop.as_ref()),
@@ -60,10 +63,20 @@ impl Follower for Analysis {
             let header = Header(message[0]);
             if let Event::Inspected(index) = Event::of(header)
                 && (header.site() as usize) < self.kernels[shape.kernel].sites.len()
-                && let Some(failure) = self.inspectors.get_mut(index).and_then(|it| it.inspect(message, block_size(shape)? as u64))
+                && let Some(failure) =
+                    self.inspectors.get_mut(index).and_then(|it| it.inspect(message, block_size(shape)? as u64))
             {
-                let actor = Actor { site: header.site(), block: header.block(), thread: header.thread(), direction: None, event: Some(event) };
-                self.world.findings.add(Sighting { message: Some(failure), ..Sighting::new(Kind::Assert, actor) }, &self.world.buffers);
+                let actor = Actor {
+                    site: header.site(),
+                    block: header.block(),
+                    thread: header.thread(),
+                    direction: None,
+                    event: Some(event),
+                };
+                self.world.findings.add(
+                    Sighting { message: Some(failure), ..Sighting::new(Kind::Assert, actor) },
+                    &self.world.buffers,
+                );
             }
         }
     }
@@ -87,11 +100,14 @@ impl Analysis {
                 "{name} has mbarriers, bulk copies or clusters, so races and uninitialised reads were not looked for in it."
             ));
         } else if running.order.is_full() {
-            self.notes.insert(format!("{name} has too many fences and flags, so only its first races were looked for."));
+            self.notes
+                .insert(format!("{name} has too many fences and flags, so only its first races were looked for."));
         }
         if let Some(&site) = running.left_early.first() {
             let place = sites[site as usize].place_and_line();
-            self.notes.insert(format!("In {name}, threads that have written nothing exit before the barrier at {place}. PTX allows that."));
+            self.notes.insert(format!(
+                "In {name}, threads that have written nothing exit before the barrier at {place}. PTX allows that."
+            ));
         }
         if let Some(&Stop { ref message, blame: Some((kind, site, block, thread)) }) = stop
             && (site as usize) < sites.len()

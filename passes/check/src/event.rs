@@ -18,7 +18,11 @@ pub enum Event {
     /// An atomic operation has found the old value.
     Fetched(Space),
     /// The access was skipped. Its value is where the space ends.
-    Skipped { space: Space, direction: Direction, is_misaligned: bool },
+    Skipped {
+        space: Space,
+        direction: Direction,
+        is_misaligned: bool,
+    },
     /// At a barrier for a given number of threads.
     Arrived,
     Passed,
@@ -61,8 +65,15 @@ pub enum Note {
     Inspection(Inspection),
     Allocated(Buffer),
     Freed(u64),
-    Written { address: u64, size: u64 },
-    Copied { to: u64, from: u64, size: u64 },
+    Written {
+        address: u64,
+        size: u64,
+    },
+    Copied {
+        to: u64,
+        from: u64,
+        size: u64,
+    },
     /// The messages that follow are this launch's.
     Launch(Launch),
     End(Option<Stop>),

@@ -86,7 +86,8 @@ impl Position {
                 self.allocations += 1;
             }
             Note::Launch(launch) => {
-                self.sites = crate::analysis::block_size(launch).and(self.kernels.get(launch.kernel)).copied().unwrap_or(0);
+                self.sites =
+                    crate::analysis::block_size(launch).and(self.kernels.get(launch.kernel)).copied().unwrap_or(0);
                 self.launches += usize::from(self.sites > 0);
                 return self.sites > 0;
             }
@@ -103,9 +104,20 @@ impl Position {
     }
 
     fn step(&self, number: u64, message: Message, has_history: bool) -> Step {
-        let is_global = matches!(Event::of(Header(message[0])), Event::Access(Space::Global, _) | Event::Skipped { space: Space::Global, .. });
+        let is_global = matches!(
+            Event::of(Header(message[0])),
+            Event::Access(Space::Global, _) | Event::Skipped { space: Space::Global, .. }
+        );
         let buffer = self.live.nearest(message[1]).filter(|_| is_global).map(|buffer| self.indices[&buffer.address]);
-        Step { number, launch: self.launches - 1, message, buffer, has_history, writers: Vec::new(), sources: Vec::new() }
+        Step {
+            number,
+            launch: self.launches - 1,
+            message,
+            buffer,
+            has_history,
+            writers: Vec::new(),
+            sources: Vec::new(),
+        }
     }
 }
 
@@ -124,9 +136,15 @@ impl Follower for Keeper<'_> {
         match note {
             Note::Kernel(kernel) => excerpt.kernels.push(kernel.clone()),
             Note::Launch(launch) if is_launch => excerpt.launches.push(*launch),
-            Note::Allocated(buffer) => excerpt.buffers.push(Shown { buffer: buffer.clone(), contents: Vec::new(), writers: Vec::new() }),
+            Note::Allocated(buffer) => {
+                excerpt.buffers.push(Shown { buffer: buffer.clone(), contents: Vec::new(), writers: Vec::new() })
+            }
             Note::Contents(address, bytes) => {
-                self.position.indices.get(address).iter().for_each(|&&index| excerpt.buffers[index].contents.clone_from(bytes));
+                self.position
+                    .indices
+                    .get(address)
+                    .iter()
+                    .for_each(|&&index| excerpt.buffers[index].contents.clone_from(bytes));
             }
             _ => {}
         }
@@ -136,11 +154,15 @@ impl Follower for Keeper<'_> {
         let mut last = None;
         for (number, &message) in self.position.number(messages) {
             let header = Header(message[0]);
-            if matches!(Event::of(header), Event::Fetched(_) | Event::Arrived | Event::Met | Event::Exited | Event::Foreign) {
+            if matches!(
+                Event::of(header),
+                Event::Fetched(_) | Event::Arrived | Event::Met | Event::Exited | Event::Foreign
+            ) {
                 continue;
             }
             let warp = (self.position.launches - 1, header.block(), header.thread() / 32);
-            let (_, is_wanted) = last.filter(|&(known, _)| known == warp).unwrap_or_else(|| (warp, self.wanted.warps.contains(&warp)));
+            let (_, is_wanted) =
+                last.filter(|&(known, _)| known == warp).unwrap_or_else(|| (warp, self.wanted.warps.contains(&warp)));
             last = Some((warp, is_wanted));
             if let Some(left) = self.room[usize::from(!is_wanted)].checked_sub(1) {
                 self.room[usize::from(!is_wanted)] = left;
@@ -193,7 +215,8 @@ impl Linker<'_> {
 
     fn answer(&mut self, buffer: usize) {
         let asked = std::mem::take(&mut self.asked[buffer]);
-        self.excerpt.buffers[buffer].writers = asked.into_iter().map(|address| self.writer((None, address / 4), address)).collect();
+        self.excerpt.buffers[buffer].writers =
+            asked.into_iter().map(|address| self.writer((None, address / 4), address)).collect();
     }
 }
 
@@ -208,7 +231,8 @@ impl Follower for Linker<'_> {
             self.position.indices.remove(address).into_iter().for_each(|buffer| self.answer(buffer));
         }
         if let Some((start, size)) = overwritten.filter(|_| self.position.launches > 0) {
-            let inside = self.writes.iter_mut().filter(|(word, _)| word.0.is_none() && (4 * word.1).wrapping_sub(start) < size);
+            let inside =
+                self.writes.iter_mut().filter(|(word, _)| word.0.is_none() && (4 * word.1).wrapping_sub(start) < size);
             inside.for_each(|(_, writes)| *writes = [None; 4]);
         }
         self.position.note(note);
@@ -224,7 +248,8 @@ impl Follower for Linker<'_> {
             }
             let bytes = address..address.saturating_add(self.excerpt.size(launch, header));
             if is_reader {
-                let mut writers: Vec<_> = bytes.clone().filter_map(|at| self.writer(word(launch, header, space, at), at)).collect();
+                let mut writers: Vec<_> =
+                    bytes.clone().filter_map(|at| self.writer(word(launch, header, space, at), at)).collect();
                 writers.dedup();
                 self.excerpt.steps[self.indices[&number]].writers = writers;
             }
@@ -253,7 +278,8 @@ impl Excerpt {
             ask(shown).map(|element| start.wrapping_add(element.wrapping_mul(size))).collect::<Vec<_>>()
         };
         let asked: Vec<_> = excerpt.buffers.iter().map(addresses).collect();
-        let mut writes: FxHashMap<_, _> = asked.iter().flatten().map(|address| ((None, address / 4), [None; 4])).collect();
+        let mut writes: FxHashMap<_, _> =
+            asked.iter().flatten().map(|address| ((None, address / 4), [None; 4])).collect();
         let mut readers = Vec::new();
         for step in &excerpt.steps {
             if let Event::Access(space, Direction::Load | Direction::Atomic) = step.event() {
@@ -264,7 +290,8 @@ impl Excerpt {
         }
         readers.sort_unstable_by(|x, y| y.cmp(x));
         let indices = excerpt.steps.iter().enumerate().map(|(index, step)| (step.number, index)).collect();
-        let mut linker = Linker { position: Position::default(), excerpt: &mut excerpt, writes, indices, readers, asked };
+        let mut linker =
+            Linker { position: Position::default(), excerpt: &mut excerpt, writes, indices, readers, asked };
         record.play(&mut linker)?;
         let mut live: Vec<_> = linker.position.indices.values().copied().collect();
         live.sort_unstable();
@@ -283,7 +310,8 @@ impl Excerpt {
             for source in &site.flow.sources {
                 let threads = if source.crosses_lanes { who.2 & !31..=who.2 | 31 } else { who.2..=who.2 };
                 for loads in threads.filter_map(|thread| runs.get(&((who.0, who.1, thread), source.site))) {
-                    let since = if source.accumulates { loads.partition_point(|&it| Some(it) <= previous) } else { usize::MAX };
+                    let since =
+                        if source.accumulates { loads.partition_point(|&it| Some(it) <= previous) } else { usize::MAX };
                     sources.extend(loads[since.min(loads.len() - 1)..].iter().map(|&load| (load, source.is_address)));
                 }
             }
@@ -323,9 +351,13 @@ impl Excerpt {
                 format!("{} {size} bytes at {}", verb(direction), locate(space, address, buffer))
             }
             Event::Access(space, direction) => {
-                let element = buffer.and_then(|it| it.element).filter(|it| it.size() <= size).unwrap_or(Element::guess(low, size));
+                let element = buffer
+                    .and_then(|it| it.element)
+                    .filter(|it| it.size() <= size)
+                    .unwrap_or(Element::guess(low, size));
                 let (bits, width) = (u128::from(high) << 64 | u128::from(low), usize::from(element.size()));
-                let values: Vec<_> = (0..size).step_by(width).map(|byte| element.show((bits >> (8 * byte)) as u64)).collect();
+                let values: Vec<_> =
+                    (0..size).step_by(width).map(|byte| element.show((bits >> (8 * byte)) as u64)).collect();
                 let link = if direction == Direction::Atomic { "with" } else { "=" };
                 format!("{} {} {link} {}", verb(direction), locate(space, address, buffer), values.join(", "))
             }

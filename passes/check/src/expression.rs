@@ -7,7 +7,16 @@ const MAX_LENGTH: usize = 1000;
 
 /// From the loosest to the tightest. Longer ones come before their own beginnings.
 const OPERATORS: [&[&str]; 10] = [
-    &["||"], &["&&"], &["|"], &["^"], &["&"], &["==", "!="], &["<=", ">=", "<", ">"], &["<<", ">>"], &["+", "-"], &["*", "/", "%"],
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<=", ">=", "<", ">"],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
 ];
 
 #[derive(Clone, Copy, Debug)]
@@ -73,7 +82,9 @@ impl Expression {
                 Node::Register(read, [low, high]) => read(u64::from(with.0[*high]) << 32 | u64::from(with.0[*low])),
                 Node::Block => Number::Integer(with.1.into()),
                 Node::Thread => Number::Integer(with.2.into()),
-                Node::Binary(operator, operands) => apply(operator, evaluate(&operands[0], with), evaluate(&operands[1], with)),
+                Node::Binary(operator, operands) => {
+                    apply(operator, evaluate(&operands[0], with), evaluate(&operands[1], with))
+                }
             }
         }
         evaluate(&self.root, &(registers, block, thread))
@@ -123,7 +134,9 @@ impl Parser<'_> {
         let mut node = self.level(level + 1)?;
         loop {
             let found = OPERATORS.iter().copied().flatten().filter(|&&it| self.rest.trim_start().starts_with(it));
-            let Some(&operator) = found.max_by_key(|it| it.len()).filter(|it| operators.contains(it)) else { return Ok(node) };
+            let Some(&operator) = found.max_by_key(|it| it.len()).filter(|it| operators.contains(it)) else {
+                return Ok(node);
+            };
             self.takes(operator);
             node = Node::Binary(operator, Box::new([node, self.level(level + 1)?]));
         }
@@ -139,7 +152,9 @@ impl Parser<'_> {
         }
         let rest = self.rest.trim_start();
         let is_decimal = rest.starts_with(|it: char| it.is_ascii_digit()) && !rest.starts_with("0x");
-        let goes_on = |(at, it): (usize, char)| it.is_ascii_alphanumeric() || it == '.' || it == '-' && is_decimal && rest[..at].ends_with('e');
+        let goes_on = |(at, it): (usize, char)| {
+            it.is_ascii_alphanumeric() || it == '.' || it == '-' && is_decimal && rest[..at].ends_with('e')
+        };
         let word;
         (word, self.rest) = rest.split_at(rest.char_indices().take_while(|&it| goes_on(it)).count());
         let integer = word.strip_prefix("0x").map_or_else(|| word.parse(), |digits| i128::from_str_radix(digits, 16));

@@ -66,11 +66,14 @@ impl Findings {
         let rival = other.filter(|_| kind == Kind::Race);
         let key = (kernel, actor.site, kind, rival.map(|it| it.site), place.map(|place| place.0));
         let group = self.groups.entry(key).or_insert_with(|| {
-            let buffer = place.filter(|place| place.0 == Space::Global).and_then(|place| buffers.nearest(place.1)).cloned();
+            let buffer =
+                place.filter(|place| place.0 == Space::Global).and_then(|place| buffers.nearest(place.1)).cloned();
             Group { first: sighting, launch, buffer, count: 0, threads: Vec::new(), distances: BTreeSet::new() }
         });
         group.count += 1;
-        group.distances.extend(rival.map(|it| if it.block == actor.block { usize::from((it.thread ^ actor.thread) >= 32) } else { 2 }));
+        group.distances.extend(
+            rival.map(|it| if it.block == actor.block { usize::from((it.thread ^ actor.thread) >= 32) } else { 2 }),
+        );
         for actor in [Some(actor), other].into_iter().flatten().filter(|_| group.launch == launch) {
             let is_named = group.threads.iter().any(|it| (it.block, it.thread) == (actor.block, actor.thread));
             group.threads.extend((!is_named && group.threads.len() < MAX_THREADS).then_some(actor));
@@ -79,8 +82,10 @@ impl Findings {
 
     pub fn report(&self, kernels: &[Kernel], launches: &[event::Launch]) -> Vec<Finding> {
         // Whether such a read comes before the write is a matter of the schedule.
-        let racing: BTreeSet<_> = self.groups.keys().filter_map(|&(kernel, _, _, other, _)| Some((kernel, other?))).collect();
-        let groups = self.groups.iter().filter(|(key, _)| key.2 != Kind::Uninitialized || !racing.contains(&(key.0, key.1)));
+        let racing: BTreeSet<_> =
+            self.groups.keys().filter_map(|&(kernel, _, _, other, _)| Some((kernel, other?))).collect();
+        let groups =
+            self.groups.iter().filter(|(key, _)| key.2 != Kind::Uninitialized || !racing.contains(&(key.0, key.1)));
         groups.map(|(key, group)| group.finding(&kernels[key.0], launches[group.launch])).collect()
     }
 }
@@ -111,7 +116,9 @@ impl Group {
                 let (whom, how) = (thread(other), verb(site(other), other));
                 format!("{who} {what} {at}, and {whom} {how} it, in no order; seen across {}", across.join(" and "))
             }
-            (Kind::Barrier, Some(other)) if other.site == actor.site => format!("{who} waits here, but {} never comes", thread(other)),
+            (Kind::Barrier, Some(other)) if other.site == actor.site => {
+                format!("{who} waits here, but {} never comes", thread(other))
+            }
             (Kind::Barrier, Some(other)) => format!("{who} waits here, but {} at another barrier", thread(other)),
             _ => format!("{who} {what} {at}, which nothing has written"),
         };
@@ -121,13 +128,17 @@ impl Group {
             title: kernel.name.clone(),
             launch: self.launch,
             at: Instruction::new(site(actor)),
-            other: other.filter(|other| kind == Kind::Race || other.site != actor.site).map(|other| Instruction::new(site(other))),
+            other: other
+                .filter(|other| kind == Kind::Race || other.site != actor.site)
+                .map(|other| Instruction::new(site(other))),
             message: message.as_ref().map_or_else(described, |message| format!("{who}: {message}")),
             count: self.count,
             threads: self.threads.iter().copied().map(thread).collect(),
             space: place.map(|place| place.0),
             buffer: self.buffer.as_ref().map(|buffer| buffer.name.clone()),
-            offset: place.map(|(_, address)| address.wrapping_sub(self.buffer.as_ref().map_or(0, |it| it.address)).cast_signed()),
+            offset: place.map(|(_, address)| {
+                address.wrapping_sub(self.buffer.as_ref().map_or(0, |it| it.address)).cast_signed()
+            }),
             across,
             actors: [Some(actor), other].into_iter().flatten().collect(),
         }

@@ -25,7 +25,8 @@ impl Inspection {
     /// Reads `0x90: R2 < 10` or `kernel.cu:12: R4.f32`. A line stands for its first instruction among `sites`.
     pub fn new(text: &str, is_assertion: bool, sites: &[Site]) -> Result<Self> {
         let read = || {
-            let (place, expression) = text.rsplit_once(':').ok_or("write a place, a colon and an expression, as in 0x90:R2<10")?;
+            let (place, expression) =
+                text.rsplit_once(':').ok_or("write a place, a colon and an expression, as in 0x90:R2<10")?;
             Expression::parse(expression)?;
             let mut own = sites.iter().filter(|site| site.function.is_none());
             let site = match place.trim().to_ascii_lowercase().strip_prefix("0x").filter(|_| !place.contains(':')) {
@@ -56,7 +57,9 @@ impl Inspection {
         let registers = self.expression().map(|it| it.registers).unwrap_or_default();
         let (place, interrupt) = (format!("issue({:#x})", self.address), format!("interrupt(inspect{index})"));
         let mut names = vec![("issue()", &*place), ("interrupt(inspect)", &interrupt)];
-        names.extend(["a", "b", "c", "d", "e", "f"].into_iter().zip(registers.iter().map(String::as_str).chain([""; 6])));
+        names.extend(
+            ["a", "b", "c", "d", "e", "f"].into_iter().zip(registers.iter().map(String::as_str).chain([""; 6])),
+        );
         Ok(Probe::new(&self.text, include_bytes!("../probes/inspect.bc")).renamed(&names)?)
     }
 }
@@ -78,7 +81,8 @@ impl Inspector {
     /// Takes the registers of a thread in a block of `threads`, and says what is wrong if an assertion fails.
     pub fn inspect(&mut self, &[header, ref pairs @ ..]: &Message, threads: u64) -> Option<String> {
         let (header, expression) = (Header(header), self.expression.as_ref()?);
-        let registers: [u32; MAX_REGISTERS] = std::array::from_fn(|index| (pairs[index / 2] >> (index % 2 * 32)) as u32);
+        let registers: [u32; MAX_REGISTERS] =
+            std::array::from_fn(|index| (pairs[index / 2] >> (index % 2 * 32)) as u32);
         let value = expression.evaluate(registers, header.block(), header.thread());
         if self.is_assertion {
             let held = expression.registers.iter().zip(registers).map(|(name, bits)| format!(", {name} = {bits:#x}"));

@@ -80,14 +80,16 @@ struct Block {
 impl Follower {
     pub fn new(sites: &[Site], threads: usize) -> Self {
         let facts = |site: &Site| {
-            let (size, direction) = site.accesses.first().map_or((1, None), |it| (it.size.clamp(1, 16), Some(it.direction)));
+            let (size, direction) =
+                site.accesses.first().map_or((1, None), |it| (it.size.clamp(1, 16), Some(it.direction)));
             let all = bits(size.into()) as u16;
             let is_read = direction == Some(Direction::Atomic) && !site.text.contains(".EXCH");
-            let used = (0..4).filter(|word| site.flow.used >> word & 1 == 1).fold(0, |bytes, word| bytes | 0xf << (4 * word));
+            let used =
+                (0..4).filter(|word| site.flow.used >> word & 1 == 1).fold(0, |bytes, word| bytes | 0xf << (4 * word));
             let (needed, polls) = (if is_read { all } else { all & used }, site.flow.polls);
             let is_plain = needed == all && site.scope.is_none() && !polls && !site.flow.guesses;
             let (is_counted, is_copy) = (site.is(Class::Counted), site.accesses.len() == 2);
-Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
+            Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
         };
         Self {
             threads,
@@ -145,7 +147,10 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
         if Event::of(header) == Event::Access(Space::Shared, Direction::Load)
             && let Some(deferred) = block.deferred.as_mut().filter(|deferred| deferred.len() < MAX_DEFERRED)
             && let Some(site) = self.sites.get(header.site() as usize).filter(|site| site.is_plain)
-            && block.shared_written.get((address / 64) as usize).is_some_and(|&it| !(it >> (address % 64)) as u16 & site.needed == 0)
+            && block
+                .shared_written
+                .get((address / 64) as usize)
+                .is_some_and(|&it| !(it >> (address % 64)) as u16 & site.needed == 0)
             && (header.thread() as usize) < self.threads
         {
             deferred.push((address as u32, Stamp::new(block.clocks.now, header.site(), header.thread())));
@@ -165,7 +170,8 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
             Event::Access(space, direction) => {
                 self.accesses += 1;
                 block.involved[warp] |= if direction == Direction::Load { 0 } else { lane };
-                let needed = if facts.is_copy { facts.needed & ((1_u32 << value.min(16)) - 1) as u16 } else { facts.needed };
+                let needed =
+                    if facts.is_copy { facts.needed & ((1_u32 << value.min(16)) - 1) as u16 } else { facts.needed };
                 self.access(world, block, Actor { direction: Some(direction), ..actor }, (space, address), needed);
             }
             Event::Fetched(space) => self.fetch(block, thread, space, address, facts.size.into()),
@@ -173,7 +179,9 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
                 self.accesses += 1;
                 let kind = if is_misaligned { Kind::Misaligned } else { Kind::OutOfBounds };
                 let sighting = Sighting::new(kind, Actor { direction: Some(direction), ..actor });
-                world.findings.add(Sighting { place: Some((space, address)), limit: Some(value), ..sighting }, &world.buffers);
+                world
+                    .findings
+                    .add(Sighting { place: Some((space, address)), limit: Some(value), ..sighting }, &world.buffers);
             }
             Event::Arrived => self.order.arrive(clocks, thread, address),
             Event::Passed if facts.is_counted => self.order.pass(clocks, thread, address),
@@ -186,7 +194,9 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
                 block.due[warp][1] |= lanes & !lane;
                 self.order.meet(clocks, warp as u32, lanes, lanes == self.lanes(warp));
             }
-            Event::Exited => (block.running, block.exited[warp]) = (block.running.saturating_sub(1), block.exited[warp] | lane),
+            Event::Exited => {
+                (block.running, block.exited[warp]) = (block.running.saturating_sub(1), block.exited[warp] | lane)
+            }
             Event::Inspected(_) | Event::Foreign => {}
         }
     }
@@ -215,15 +225,24 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
     /// No more threads will tell of the last barrier.
     fn close_barrier(&mut self, world: &mut World, block: &mut Block) {
         let Some(barrier) = block.barrier.filter(|_| block.due.iter().any(|due| due[0] != 0)) else { return };
-        let missing = (0..block.due.len()).map(|warp| block.due[warp][0] & (block.involved[warp] | !block.exited[warp]));
+        let missing =
+            (0..block.due.len()).map(|warp| block.due[warp][0] & (block.involved[warp] | !block.exited[warp]));
         let Some((warp, lanes)) = (0..).zip(missing).find(|(_, lanes)| *lanes != 0) else {
-            return _ = self.left_early.insert(barrier.site);
+            self.left_early.insert(barrier.site);
+            return;
         };
         let absent = Actor { thread: 32 * warp + lanes.trailing_zeros(), event: None, ..barrier };
         block.diverge(world, Sighting { other: Some(absent), ..Sighting::new(Kind::Barrier, barrier) });
     }
 
-    fn access(&mut self, world: &mut World, block: &mut Block, actor: Actor, (space, address): (Space, u64), needed: u16) {
+    fn access(
+        &mut self,
+        world: &mut World,
+        block: &mut Block,
+        actor: Actor,
+        (space, address): (Space, u64),
+        needed: u16,
+    ) {
         let (facts, direction) = (&mut self.sites[actor.site as usize], actor.direction.unwrap_or(Direction::Load));
         let (size, writes) = (u64::from(facts.size), direction != Direction::Load);
         let written = match space {
@@ -255,12 +274,20 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
         let polls = facts.polls;
         if direction != Direction::Store && !written as u16 & needed != 0 {
             let missing = address + u64::from((!written as u16 & needed).trailing_zeros());
-            world.findings.add(Sighting { place: Some((space, missing)), ..Sighting::new(Kind::Uninitialized, actor) }, &world.buffers);
+            world.findings.add(
+                Sighting { place: Some((space, missing)), ..Sighting::new(Kind::Uninitialized, actor) },
+                &world.buffers,
+            );
         }
         let scope = self.scopes[actor.site as usize];
         if space == Space::Shared && polls {
             // Machine code does not say that a load from shared memory is volatile, but this one must be.
-            block.shared.last_writes(address).into_iter().flatten().for_each(|it| self.order.observe(&mut block.clocks, actor.thread, it));
+            block
+                .shared
+                .last_writes(address)
+                .into_iter()
+                .flatten()
+                .for_each(|it| self.order.observe(&mut block.clocks, actor.thread, it));
             return self.order.acquire(&mut block.clocks, actor.thread, Flag::Shared(address, actor.block));
         } else if space == Space::Local {
             return;
@@ -269,27 +296,39 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
 
         if space == Space::Shared {
             for (address, stamp) in block.deferred.take().into_iter().flatten() {
-                let (manner, size) = (Manner { direction: Direction::Load, scope: None }, self.sites[stamp.site() as usize].size);
-                let mut visit = Visit { order: &mut self.order, clocks: &block.clocks, stamp, manner, scopes: &self.scopes };
+                let (manner, size) =
+                    (Manner { direction: Direction::Load, scope: None }, self.sites[stamp.site() as usize].size);
+                let mut visit =
+                    Visit { order: &mut self.order, clocks: &block.clocks, stamp, manner, scopes: &self.scopes };
                 block.shared.visit(address.into(), size.into(), &mut visit, |_, _| {});
             }
         }
         let (stamp, manner) = (Stamp::new(block.clocks.now, actor.site, actor.thread), Manner { direction, scope });
         let mut visit = Visit { order: &mut self.order, clocks: &block.clocks, stamp, manner, scopes: &self.scopes };
-        let (shadow, mut races) = (if space == Space::Global { &mut self.global } else { &mut block.shared }, Vec::new());
+        let (shadow, mut races) =
+            (if space == Space::Global { &mut self.global } else { &mut block.shared }, Vec::new());
         if writes || u64::from(needed) == bits(size) {
             shadow.visit(address, size, &mut visit, |earlier, wrote| races.push((earlier, wrote)));
         } else {
             for offset in (0..size).step_by(4).filter(|offset| needed >> offset & 1 == 1) {
-                shadow.visit(address.wrapping_add(offset), 4, &mut visit, |earlier, wrote| races.push((earlier, wrote)));
+                shadow
+                    .visit(address.wrapping_add(offset), 4, &mut visit, |earlier, wrote| races.push((earlier, wrote)));
             }
         }
         for (earlier, wrote) in races {
             let direction = Some(if wrote { Direction::Store } else { Direction::Load });
-            let other = Actor { site: earlier.site(), block: self.order.block_of(earlier), thread: earlier.thread(), direction, event: None };
+            let other = Actor {
+                site: earlier.site(),
+                block: self.order.block_of(earlier),
+                thread: earlier.thread(),
+                direction,
+                event: None,
+            };
             // The same pair makes one finding, whichever came first.
-            let (first, second) = if (!wrote, other.site) < (!writes, actor.site) { (other, actor) } else { (actor, other) };
-            let sighting = Sighting { place: Some((space, address)), other: Some(second), ..Sighting::new(Kind::Race, first) };
+            let (first, second) =
+                if (!wrote, other.site) < (!writes, actor.site) { (other, actor) } else { (actor, other) };
+            let sighting =
+                Sighting { place: Some((space, address)), other: Some(second), ..Sighting::new(Kind::Race, first) };
             world.findings.add(sighting, &world.buffers);
         }
     }
@@ -298,7 +337,9 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
     #[inline]
     fn synchronise(&mut self, block: &mut Block, actor: Actor, space: Space, address: u64) {
         match self.scopes[actor.site as usize].and(actor.direction) {
-            Some(Direction::Load) => self.fetch(block, actor.thread, space, address, self.sites[actor.site as usize].size.into()),
+            Some(Direction::Load) => {
+                self.fetch(block, actor.thread, space, address, self.sites[actor.site as usize].size.into())
+            }
             Some(_) => self.order.release(&block.clocks, actor.thread, flag(space, address, actor.block)),
             None => {}
         }
@@ -307,7 +348,9 @@ Facts { size, needed, is_plain, polls, is_counted, is_copy, buffer: 0..0 }
     /// An atomic or volatile read has happened.
     fn fetch(&mut self, block: &mut Block, thread: u32, space: Space, address: u64, size: u64) {
         let shadow = if space == Space::Global { &mut self.global } else { &mut block.shared };
-        shadow.settle(address, size, |write| write.thread() == thread && self.order.block_of(write) == block.clocks.block);
+        shadow.settle(address, size, |write| {
+            write.thread() == thread && self.order.block_of(write) == block.clocks.block
+        });
         let flag = flag(space, address, block.clocks.block);
         self.order.acquire(&mut block.clocks, thread, flag);
     }

@@ -147,7 +147,8 @@ impl Checker {
         }
         let buffers = self.analysis.world.buffers.0.values().flat_map(|buffer| [buffer.address, buffer.end()]);
         let ranges: Vec<u8> = [0, 0].into_iter().chain(buffers).flat_map(u64::to_le_bytes).collect();
-        let ((variable, _), table) = (device.variable(module.module, "recubin_probe_bounds")?, device.allocate(ranges.len())?);
+        let ((variable, _), table) =
+            (device.variable(module.module, "recubin_probe_bounds")?, device.allocate(ranges.len())?);
         let bounds = [table, ranges.len() as u64 / 16, if module.allocates { HEAP_MARGIN } else { u64::MAX }];
         device.write(table, &ranges)?;
         device.write(variable, bounds.map(u64::to_le_bytes).as_flattened())?;

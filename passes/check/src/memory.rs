@@ -29,7 +29,8 @@ impl Buffers {
 
     pub fn nearest(&self, address: u64) -> Option<&Buffer> {
         let around = self.0.range(..=address).next_back().into_iter().chain(self.0.range(address..).next());
-        let distance = |buffer: &Buffer| address.saturating_sub(buffer.end()).max(buffer.address.saturating_sub(address));
+        let distance =
+            |buffer: &Buffer| address.saturating_sub(buffer.end()).max(buffer.address.saturating_sub(address));
         let near = around.map(|(_, buffer)| buffer).filter(|buffer| distance(buffer) < NEARBY);
         self.holding(address).or_else(|| near.min_by_key(|buffer| distance(buffer)))
     }
@@ -59,7 +60,8 @@ impl Bytes {
     /// A bit for each byte from `address` to the next multiple of 64.
     #[inline]
     pub fn from(&self, address: u64) -> u64 {
-        let word = |page: &Option<Box<[u64; 64]>>| page.as_ref().map_or(u64::MAX, |it| it[(address % PAGE / 64) as usize]);
+        let word =
+            |page: &Option<Box<[u64; 64]>>| page.as_ref().map_or(u64::MAX, |it| it[(address % PAGE / 64) as usize]);
         self.pages.get(&(address / PAGE)).map_or(0, word) >> (address % 64)
     }
 
@@ -78,7 +80,8 @@ impl Bytes {
             match (size, is_present) {
                 (PAGE, true) => _ = self.pages.insert(address / PAGE, None),
                 (PAGE, false) => _ = self.pages.remove(&(address / PAGE)),
-                _ => parts(address, size, 64).for_each(|(at, size)| self.put(at, size, 0_u64.wrapping_sub(is_present.into()))),
+                _ => parts(address, size, 64)
+                    .for_each(|(at, size)| self.put(at, size, 0_u64.wrapping_sub(is_present.into()))),
             }
         }
     }

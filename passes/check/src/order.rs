@@ -125,14 +125,20 @@ impl Clocks {
             || other == thread
             || other / 32 == thread / 32 && {
                 let warp = &self.warps[thread as usize / 32];
-                time < warp.whole || warp.pairs.as_ref().is_some_and(|it| time < it[thread as usize % 32][other as usize % 32])
+                time < warp.whole
+                    || warp.pairs.as_ref().is_some_and(|it| time < it[thread as usize % 32][other as usize % 32])
             }
     }
 }
 
 impl Order {
     pub fn new() -> Self {
-        Self { blocks: vec![u32::MAX], nodes: vec![Node::default()], flags: FxHashMap::default(), search: Search::default() }
+        Self {
+            blocks: vec![u32::MAX],
+            nodes: vec![Node::default()],
+            flags: FxHashMap::default(),
+            search: Search::default(),
+        }
     }
 
     /// Whether there have been more waits than it can follow.
@@ -213,7 +219,12 @@ impl Order {
     /// All that `thread` knows now.
     fn snapshot(&mut self, clocks: &mut Clocks, thread: u32) -> Knowledge {
         let (made, parents) = (self.tick(clocks), [clocks.common, clocks.thread(thread).known]);
-        self.add(Node { made, parents, thread, before: [made, clocks.warps[thread as usize / 32].latest, clocks.barrier] })
+        self.add(Node {
+            made,
+            parents,
+            thread,
+            before: [made, clocks.warps[thread as usize / 32].latest, clocks.barrier],
+        })
     }
 
     /// All of the block's threads have waited for each other.
@@ -242,7 +253,8 @@ impl Order {
             return;
         }
         let pairs = warp.pairs.get_or_insert_default();
-        let mut row = each().fold([0; 32], |row: [u32; 32], lane| std::array::from_fn(|it| row[it].max(pairs[lane][it])));
+        let mut row =
+            each().fold([0; 32], |row: [u32; 32], lane| std::array::from_fn(|it| row[it].max(pairs[lane][it])));
         each().for_each(|lane| row[lane] = now);
         each().for_each(|lane| pairs[lane] = row);
     }

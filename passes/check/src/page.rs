@@ -104,7 +104,10 @@ impl Record {
             [only] => format!("Check of {}", report.findings.first().map_or(&only.kernel, |finding| &finding.title)),
             _ => "Check".to_owned(),
         };
-        let page = report.linked_sections(links).into_iter().fold(Page::new(title), |page, (heading, body)| page.section(heading, body));
+        let page = report
+            .linked_sections(links)
+            .into_iter()
+            .fold(Page::new(title), |page, (heading, body)| page.section(heading, body));
         let data = serde_json::to_string(&data(&excerpt)).map_err(std::io::Error::from)?;
         Ok(page.section("Dataflow", viewer(&excerpt)).script(include_str!("viewer.js"), &data))
     }
@@ -135,20 +138,36 @@ fn data(excerpt: &Excerpt) -> Data {
         let (name, elements) = (buffer.name.clone(), buffer.size / buffer.element_size());
         Array { name, elements, width: buffer.width, values: values.collect(), writers: writers.clone() }
     };
-    let (mut threads, mut sites, mut thread_indices, mut site_indices) = (Vec::new(), Vec::new(), HashMap::new(), HashMap::new());
+    let (mut threads, mut sites, mut thread_indices, mut site_indices) =
+        (Vec::new(), Vec::new(), HashMap::new(), HashMap::new());
     let row = |step: &Step| {
         let thread = *thread_indices.entry(step.who()).or_insert_with(|| {
             threads.push(excerpt.name(step.who()));
             threads.len() - 1
         });
-        let site = *site_indices.entry((excerpt.launches[step.launch].kernel, step.header().site())).or_insert_with(|| {
-            sites.push([excerpt.site(step).place_and_line(), excerpt.site(step).text.clone()]);
-            sites.len() - 1
-        });
+        let site =
+            *site_indices.entry((excerpt.launches[step.launch].kernel, step.header().site())).or_insert_with(|| {
+                sites.push([excerpt.site(step).place_and_line(), excerpt.site(step).text.clone()]);
+                sites.len() - 1
+            });
         let sources = |of_address| step.sources.iter().filter(|it| it.1 == of_address).map(|it| it.0).collect();
         let (reads, has_history) = (step.reads().into(), step.has_history.into());
-        Row(thread, site, excerpt.describe(step), reads, has_history, step.writers.clone(), sources(false), sources(true))
+        Row(
+            thread,
+            site,
+            excerpt.describe(step),
+            reads,
+            has_history,
+            step.writers.clone(),
+            sources(false),
+            sources(true),
+        )
     };
     let steps = excerpt.steps.iter().map(row).collect();
-    Data { buffers: excerpt.buffers.iter().filter(|it| !it.writers.is_empty()).map(array).collect(), threads, sites, steps }
+    Data {
+        buffers: excerpt.buffers.iter().filter(|it| !it.writers.is_empty()).map(array).collect(),
+        threads,
+        sites,
+        steps,
+    }
 }

@@ -133,7 +133,8 @@ pub fn play(mut file: impl Read, follower: &mut dyn Follower) -> Result<bool> {
 fn decode(words: &[[u8; 8]]) -> Vec<Message> {
     let (count, mut last) = (words.len() / 4, Predictor::NEW);
     let message = |index| {
-        let [step, stride, value, upper] = std::array::from_fn(|column| u64::from_le_bytes(words[column * count + index]));
+        let [step, stride, value, upper] =
+            std::array::from_fn(|column| u64::from_le_bytes(words[column * count + index]));
         last.header = last.header.wrapping_add(step);
         *last.address() = last.address().wrapping_add(stride);
         [last.header, *last.address(), value, upper]

@@ -161,7 +161,8 @@ impl Instruction {
 
 impl Watch {
     pub(crate) fn verdict(&self) -> String {
-        let range = self.least.zip(self.greatest).map(|(least, most)| format!(" from {} to {}", short(least), short(most)));
+        let range =
+            self.least.zip(self.greatest).map(|(least, most)| format!(" from {} to {}", short(least), short(most)));
         let nans = (self.nans > 0).then(|| format!(", and {} of them NaN", count(self.nans)));
         format!("{} values{}{}", count(self.count), range.unwrap_or_default(), nans.unwrap_or_default())
     }

@@ -131,6 +131,7 @@ impl Shadow {
 
     pub fn last_writes(&self, address: u64) -> [Option<Stamp>; 2] {
         let page = self.pages.get(&(address / PAGE));
-        [WRITE, STRONG_WRITE].map(|plane| page.and_then(|page| page.get(plane, (address % PAGE) as usize >> page.shift())))
+        [WRITE, STRONG_WRITE]
+            .map(|plane| page.and_then(|page| page.get(plane, (address % PAGE) as usize >> page.shift())))
     }
 }

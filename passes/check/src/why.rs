@@ -26,11 +26,17 @@ impl Record {
         let fail = |problem: &str| Error::Usage(format!("{element:?}: {problem}"));
         let (name, indices) = element.trim().strip_suffix(']').and_then(|it| it.rsplit_once('[')).unwrap_or_default();
         let indices = indices.split(',').map(|index| index.trim().parse()).collect::<Result<Vec<u64>, _>>();
-        let indices = indices.ok().filter(|it| it.len() <= 2).ok_or_else(|| fail("write an element like z.npy[5] or z.npy[2,3]"))?;
+        let indices = indices
+            .ok()
+            .filter(|it| it.len() <= 2)
+            .ok_or_else(|| fail("write an element like z.npy[5] or z.npy[2,3]"))?;
         let asked = |Shown { buffer, .. }: &Shown| {
-            let index = indices.iter().try_fold(0_u64, |rows, &index| rows.checked_mul(buffer.width)?.checked_add(index));
+            let index =
+                indices.iter().try_fold(0_u64, |rows, &index| rows.checked_mul(buffer.width)?.checked_add(index));
             let is_in_row = indices.get(1).is_none_or(|&column| column < buffer.width);
-            let index = index.filter(|&index| buffer.name == name.trim() && is_in_row && index < buffer.size / buffer.element_size());
+            let index = index.filter(|&index| {
+                buffer.name == name.trim() && is_in_row && index < buffer.size / buffer.element_size()
+            });
             index.map_or(0..0, |index| index..index + 1)
         };
         // Each round adds the warps that the last one has led to.
@@ -43,7 +49,12 @@ impl Record {
                 return Err(fail(&format!("there is no such element; the buffers are {}", names.join(", "))));
             };
             let Some(writer) = writer else { return Ok(format!("No thread wrote {}.\n", element.trim())) };
-            let mut tree = Tree { excerpt: &excerpt, text: String::new(), seen: FxHashSet::default(), lacking: FxHashSet::default() };
+            let mut tree = Tree {
+                excerpt: &excerpt,
+                text: String::new(),
+                seen: FxHashSet::default(),
+                lacking: FxHashSet::default(),
+            };
             tree.add(writer, "", 0, depth);
             if tree.lacking.is_subset(&wanted.warps) {
                 return Ok(tree.text);
@@ -62,7 +73,10 @@ impl Tree<'_> {
     fn add(&mut self, index: usize, role: &str, level: usize, depth: usize) {
         let (excerpt, step) = (self.excerpt, &self.excerpt.steps[index]);
         let (who, site) = (step.who(), excerpt.site(step));
-        self.line(level, &format!("{role}{} {} at {}", excerpt.name(who), excerpt.describe(step), site.place_and_line()));
+        self.line(
+            level,
+            &format!("{role}{} {} at {}", excerpt.name(who), excerpt.describe(step), site.place_and_line()),
+        );
         if !self.seen.insert(index) {
             return;
         }

@@ -112,12 +112,21 @@ impl Instrumented {
         for (name, output) in outputs {
             if let Output::Counter { scope, width } = *output {
                 let (variable, _) = device.variable(self.module, &format!("recubin_counter_{name}"))?;
-                storages.push(Storage::new(device, name, variable, scope, width, [sites.len() as u64, launch.blocks(), launch.threads() as u64])?);
+                storages.push(Storage::new(
+                    device,
+                    name,
+                    variable,
+                    scope,
+                    width,
+                    [sites.len() as u64, launch.blocks(), launch.threads() as u64],
+                )?);
                 storages.last().iter().try_for_each(|storage| storage.attach(device))?;
             }
         }
         let log = |(_, output): &(_, Output)| match output {
-            Output::Log { scope, fields } => Some(Log { scope: *scope, fields: fields.clone(), entries: Vec::new(), lost: 0 }),
+            Output::Log { scope, fields } => {
+                Some(Log { scope: *scope, fields: fields.clone(), entries: Vec::new(), lost: 0 })
+            }
             _ => None,
         };
         let (logs, tallies) = (outputs.iter().map(log).collect::<Vec<_>>(), Default::default());
@@ -217,7 +226,9 @@ impl Host for Switchboard<'_> {
         let room = lines.listener.log_size();
         for &[header, values @ ..] in messages.iter().take_while(|_| self.has_logs) {
             match lines.logs.get_mut(usize::from(Header(header).tag())) {
-                Some(Some(log)) if log.entries.len() < room => log.entries.push(Entry { header: Header(header), values }),
+                Some(Some(log)) if log.entries.len() < room => {
+                    log.entries.push(Entry { header: Header(header), values })
+                }
                 Some(Some(log)) => log.lost += 1,
                 _ => {}
             }
@@ -228,7 +239,8 @@ impl Host for Switchboard<'_> {
     fn answer(&self, [header, arguments @ ..]: Message) -> u64 {
         let header = Header(header);
         let known = self.outputs.get(usize::from(header.tag())).zip(self.sites.get(header.site() as usize));
-        known.map_or(0, |((name, _), site)| self.lines().listener.interrupt(Interrupt { name, header, site, arguments }))
+        known
+            .map_or(0, |((name, _), site)| self.lines().listener.interrupt(Interrupt { name, header, site, arguments }))
     }
 
     fn tally(&self, index: u32, sum: u64, by_warp: u64) {

@@ -35,7 +35,8 @@ impl Probe {
         let name = path.display().to_string();
         let read = || {
             let contents = std::fs::read(path).map_err(|error| format!("it cannot be read: {error}"))?;
-            let is_named_ir = path.extension().is_some_and(|it| it.eq_ignore_ascii_case("ll") || it.eq_ignore_ascii_case("bc"));
+            let is_named_ir =
+                path.extension().is_some_and(|it| it.eq_ignore_ascii_case("ll") || it.eq_ignore_ascii_case("bc"));
             if is_named_ir || recubin_llvm::is_llvm_ir(&contents) { Ok(contents) } else { compile(path) }
         };
         match read() {

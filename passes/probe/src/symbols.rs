@@ -45,9 +45,11 @@ pub fn hook(symbol: &str) -> Option<Result<(Position, Vec<Vec<Term>>), String>> 
         "meeting" => Position::Meeting,
         _ => return Some(Err(format!("{word:?} is no place for a hook"))),
     };
-    let selector: Result<Vec<Vec<Term>>, _> = clauses.iter().map(|clause| clause.split('|').map(term).collect()).collect();
+    let selector: Result<Vec<Vec<Term>>, _> =
+        clauses.iter().map(|clause| clause.split('|').map(term).collect()).collect();
     let is_branch = |term: &Term| {
-        !term.is_negated && matches!(term.test, Test::Class(Class::Branch | Class::Call | Class::Exit | Class::Indirect))
+        !term.is_negated
+            && matches!(term.test, Test::Class(Class::Branch | Class::Call | Class::Exit | Class::Indirect))
     };
     Some(selector.and_then(|selector| match position {
         Position::After if selector.iter().flatten().any(is_branch) => {

@@ -4,11 +4,11 @@ use std::fmt::Write;
 use std::hash::{Hash, Hasher};
 
 use recubin_llvm::emit::{PROBE_MEMORY, hook_name};
+use recubin_llvm::inkwell::AddressSpace;
 use recubin_llvm::inkwell::attributes::{Attribute, AttributeLoc};
 use recubin_llvm::inkwell::builder::BuilderError;
 use recubin_llvm::inkwell::module::{Linkage, Module};
 use recubin_llvm::inkwell::values::{BasicValue, FunctionValue, GlobalValue};
-use recubin_llvm::inkwell::AddressSpace;
 use recubin_llvm::{Passes, Product, Session, Target, bitcode, prepare};
 use recubin_raise::marks::{Fact, Hook, Position, Term};
 
@@ -19,10 +19,12 @@ use crate::{Error, Header, Probe, Result};
 const KEPT_SIZE: usize = 64;
 const SHARED_SPACE: u16 = 3;
 /// Enough to put the facts in place, and to keep a thread's memory in registers.
-const INLINE: &str = "always-inline,function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,sroa,early-cse),globaldce";
+const INLINE: &str =
+    "always-inline,function(sroa,instcombine<no-verify-fixpoint>,simplifycfg,sroa,early-cse),globaldce";
 
 /// What the CPU device does by itself.
-const NATIVE: &str = "declare void @probe.send(i64, i64, i64, i64) nounwind willreturn memory(inaccessiblemem: readwrite)";
+const NATIVE: &str =
+    "declare void @probe.send(i64, i64, i64, i64) nounwind willreturn memory(inaccessiblemem: readwrite)";
 
 /// The device that instrumented code is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -63,9 +65,12 @@ impl Probes {
         let mut joined = Self { hooks: Vec::new(), outputs: Vec::new(), library: Vec::new(), memory_size: 0 };
         let library = parse(&session, include_str!("counter.ll"))?;
         for probe in probes {
-            joined.add(&session, &library, probe).map_err(|problem| Error::Probe { probe: probe.name.clone(), problem })?;
+            joined
+                .add(&session, &library, probe)
+                .map_err(|problem| Error::Probe { probe: probe.name.clone(), problem })?;
         }
-        let is_used = |name| library.get_function(name).is_some_and(|it| it.as_global_value().get_first_use().is_some());
+        let is_used =
+            |name| library.get_function(name).is_some_and(|it| it.as_global_value().get_first_use().is_some());
         if flavour == Flavour::Cpu {
             declare_native(&session, &library)?;
         } else if is_used("probe.send") || is_used("probe.ask") {
@@ -108,7 +113,9 @@ impl Probes {
                 }
                 continue;
             }
-            ["target-cpu", "target-features"].iter().for_each(|key| function.remove_string_attribute(AttributeLoc::Function, key));
+            ["target-cpu", "target-features"]
+                .iter()
+                .for_each(|key| function.remove_string_attribute(AttributeLoc::Function, key));
             inline_always(&module, function);
             match symbols::hook(&name) {
                 Some(place) => glue += &self.add_hook(probe, function, place?)?,
@@ -175,7 +182,8 @@ impl Probes {
         let title = symbol.trim_start_matches('\u{1}').split_inclusive(')').next().unwrap_or_default();
         let (mut facts, mut parameters, mut arguments, mut types) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for parameter in body.get_param_iter() {
-            let (name, found) = (parameter.get_name().to_string_lossy(), parameter.get_type().print_to_string().to_string());
+            let (name, found) =
+                (parameter.get_name().to_string_lossy(), parameter.get_type().print_to_string().to_string());
             let is_used = parameter.get_first_use().is_some();
             match symbols::fact(&name).filter(|_| is_used) {
                 None if !is_used => arguments.push(format!("{found} zeroinitializer")),
@@ -211,7 +219,12 @@ impl Probes {
     }
 
     /// Puts the hooks in the place of the marks of a module that was lifted with [`Probes::hooks`].
-    pub fn weave<'s>(&self, session: &'s Session, module: Module<'s>, target: Target) -> recubin_llvm::Result<Module<'s>> {
+    pub fn weave<'s>(
+        &self,
+        session: &'s Session,
+        module: Module<'s>,
+        target: Target,
+    ) -> recubin_llvm::Result<Module<'s>> {
         session.link(&module, session.parse(&self.library)?)?;
         self.give_memory(&module).map_err(|error| recubin_llvm::Error::Rejected(error.to_string()))?;
         for function in module.get_functions().filter(|it| it.count_basic_blocks() > 0) {
@@ -227,7 +240,11 @@ impl Probes {
         let Some(function) = module.get_function(PROBE_MEMORY) else { return Ok(()) };
         let (context, builder) = (module.get_context(), module.get_context().create_builder());
         let words = context.i64_type().array_type(self.memory_size as u32 / 8);
-        while let Some(call) = function.as_global_value().get_first_use().and_then(|it| it.get_user().into_pointer_value().as_instruction()) {
+        while let Some(call) = function
+            .as_global_value()
+            .get_first_use()
+            .and_then(|it| it.get_user().into_pointer_value().as_instruction())
+        {
             builder.position_before(&call);
             let memory = builder.build_alloca(words, "kept")?;
             builder.build_store(memory, words.const_zero())?;
@@ -252,7 +269,10 @@ fn inline_always(module: &Module<'_>, function: FunctionValue<'_>) {
 fn declare_native(session: &Session, library: &Module<'_>) -> recubin_llvm::Result<()> {
     let native = parse(session, NATIVE)?;
     if let Some((model, function)) = native.get_function("probe.send").zip(library.get_function("probe.send")) {
-        model.attributes(AttributeLoc::Function).into_iter().for_each(|it| function.add_attribute(AttributeLoc::Function, it));
+        model
+            .attributes(AttributeLoc::Function)
+            .into_iter()
+            .for_each(|it| function.add_attribute(AttributeLoc::Function, it));
     }
     Ok(())
 }

@@ -6,7 +6,9 @@ use recubin_page::count;
 use recubin_probe::Counter;
 use recubin_probe::marks::Class;
 
-use crate::report::{Access, Barrier, Block, Branch, Divergence, Idle, Kernel, Metrics, Opcode, Place, Step, Traffic, share};
+use crate::report::{
+    Access, Barrier, Block, Branch, Divergence, Idle, Kernel, Metrics, Opcode, Place, Step, Traffic, share,
+};
 use crate::{Sums, maps, outputs};
 
 pub fn kernel(sums: &Sums) -> Kernel {
@@ -21,12 +23,17 @@ pub fn kernel(sums: &Sums) -> Kernel {
         let [threads, warps] = opcodes.entry(&site.opcode).or_default();
         (*threads, *warps) = (*threads + block.threads, *warps + block.warps);
     }
-    let opcode = |(name, [threads, warps]): (&str, [u64; 2])| Opcode { opcode: name.into(), thread_instructions: threads, warp_instructions: warps };
+    let opcode = |(name, [threads, warps]): (&str, [u64; 2])| Opcode {
+        opcode: name.into(),
+        thread_instructions: threads,
+        warp_instructions: warps,
+    };
     let mut opcodes: Vec<_> = opcodes.into_iter().map(opcode).collect();
     opcodes.sort_by_key(|opcode| std::cmp::Reverse(opcode.warp_instructions));
 
     let barriers = run().filter(|(_, site, _)| site.is(Class::Barrier));
-    let barriers: Vec<_> = barriers.map(|(index, _, block)| Barrier { place: Place::new(sites, index), warps: block.warps }).collect();
+    let barriers: Vec<_> =
+        barriers.map(|(index, _, block)| Barrier { place: Place::new(sites, index), warps: block.warps }).collect();
 
     let mut branches = Vec::new();
     let divergence = counter("profile_branches").map(|counts| {
@@ -35,7 +42,8 @@ pub fn kernel(sums: &Sums) -> Kernel {
             let (place, taken) = (Place::new(sites, index), counts.get(index, 0));
             branches.push(Branch { place, threads, taken, warps, splits, divergence: share(splits, warps) });
         }
-        let exits: u64 = run().filter(|(_, site, _)| site.opcode == "EXIT").map(|(index, ..)| counts.get(index, 1)).sum();
+        let exits: u64 =
+            run().filter(|(_, site, _)| site.opcode == "EXIT").map(|(index, ..)| counts.get(index, 1)).sum();
         let (all, splits) = (branches.iter().map(|it| it.warps).sum(), branches.iter().map(|it| it.splits).sum());
         Divergence {
             conditional_branches: all,
@@ -85,7 +93,11 @@ pub fn kernel(sums: &Sums) -> Kernel {
         blocks,
         work: maps::work(sums, &mut notes),
         trace: trace(sums, &mut notes),
-        multiprocessors: counter("profile_sm").iter().flat_map(|it| &it.cells).map(|&sm| sm.saturating_sub(1) as u32).collect(),
+        multiprocessors: counter("profile_sm")
+            .iter()
+            .flat_map(|it| &it.cells)
+            .map(|&sm| sm.saturating_sub(1) as u32)
+            .collect(),
         counters: outputs::counters(sums, &mut notes),
         logs: outputs::logs(sums, &mut notes),
         notes,
@@ -96,12 +108,15 @@ fn blocks(Sums { sites, observed, .. }: &Sums) -> Vec<Block> {
     let counter = |name: &str| observed.counters.get(name);
     let (mut blocks, mut first) = (Vec::new(), 0);
     for length in sites.chunk_by(|x, y| x.block == y.block).map(<[_]>::len) {
-        let [aligned, visits, leads] = [0, 1, 2].map(|it| observed.tallies.get(&(3 * first as u32 + it)).copied().unwrap_or_default());
+        let [aligned, visits, leads] =
+            [0, 1, 2].map(|it| observed.tallies.get(&(3 * first as u32 + it)).copied().unwrap_or_default());
         let [threads, warps] = [0, 1].map(|column| counter("profile_counts").map_or(0, |it| it.get(first, column)));
         let (threads, warps) = (threads + aligned[0] + visits[0], warps + aligned[1] + leads[0]);
         let idle_lanes = counter("profile_idle").map(|idle| {
-            let [partial_warp, early_exit, indirect_call] = [0, 1, 2].map(|cause| idle.get(first, cause) * length as u64);
-            let control_flow = ((32 * warps - threads) * length as u64).saturating_sub(partial_warp + early_exit + indirect_call);
+            let [partial_warp, early_exit, indirect_call] =
+                [0, 1, 2].map(|cause| idle.get(first, cause) * length as u64);
+            let control_flow =
+                ((32 * warps - threads) * length as u64).saturating_sub(partial_warp + early_exit + indirect_call);
             Idle { partial_warp, early_exit, indirect_call, control_flow }
         });
         blocks.push(Block {

@@ -23,7 +23,8 @@ pub fn work(sums: &Sums, notes: &mut Vec<String>) -> Option<Work> {
     let mut paths = HashMap::<u64, Path>::new();
     let rows: Vec<&[u64]> = threads.rows().take(blocks * size).collect();
     rows.chunk_by(|x, y| x == y).fold(0, |first_thread, run| {
-        paths.entry(run[0][1]).or_insert(Path { threads: 0, instructions: run[0][0], first_thread }).threads += run.len() as u64;
+        paths.entry(run[0][1]).or_insert(Path { threads: 0, instructions: run[0][0], first_thread }).threads +=
+            run.len() as u64;
         first_thread + run.len() as u64
     });
     let mut paths: Vec<_> = paths.into_values().collect();

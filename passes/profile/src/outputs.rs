@@ -13,8 +13,10 @@ pub fn counters(Sums { sites, observed, .. }: &Sums, notes: &mut Vec<String>) ->
     own.map(|(name, counter)| {
         let (scope, lost) = (counter.scope, counter.lost);
         notes.extend((lost > 0).then(|| format!("The counter {name} had no cell for {} additions.", count(lost))));
-        let row = |(index, values): (usize, &[u64])| {
-            Row { index, place: (scope == Scope::Site).then(|| Place::new(sites, index)), values: values.to_vec() }
+        let row = |(index, values): (usize, &[u64])| Row {
+            index,
+            place: (scope == Scope::Site).then(|| Place::new(sites, index)),
+            values: values.to_vec(),
         };
         let rows = counter.rows().enumerate().filter(|(_, row)| row.iter().any(|&value| value != 0)).map(row).collect();
         let total = counter.cells.iter().fold(0, |sum: u64, &value| sum.wrapping_add(value));
@@ -27,7 +29,9 @@ pub fn logs(Sums { sites, observed, .. }: &Sums, notes: &mut Vec<String>) -> BTr
     let own = observed.logs.iter().filter(|(name, _)| !name.starts_with(PREFIX));
     own.map(|(name, log)| {
         let lost = log.lost;
-        notes.extend((lost > 0).then(|| format!("The log {name} is full, and lacks {} entries; see --log-size.", count(lost))));
+        notes.extend(
+            (lost > 0).then(|| format!("The log {name} is full, and lacks {} entries; see --log-size.", count(lost))),
+        );
         let entry = |&recubin_probe::Entry { header, values }: &_| Entry {
             block: header.block(),
             thread: header.thread(),

@@ -78,7 +78,9 @@ impl View<'_> {
         let more = (rest > 0).then(|| Html::text(format!("and {rest} more")).within("p", "faint"));
         match ranked.is_empty() {
             true => Html::default(),
-            false => bars(ranked.into_iter().take(BARS).map(|(x, cost, y)| (x, cost as f64, y))) + more.unwrap_or_default(),
+            false => {
+                bars(ranked.into_iter().take(BARS).map(|(x, cost, y)| (x, cost as f64, y))) + more.unwrap_or_default()
+            }
         }
     }
 
@@ -87,30 +89,51 @@ impl View<'_> {
         let named = |place: &Place| self.link(place) + Html::text(" ") + Html::code(&kernel.sites[place.site].opcode);
         let idle = kernel.metrics.idle_lanes.map(|idle| idle.causes().to_vec()).unwrap_or_default();
         let mut panels = vec![
-            ("Hot blocks, by instructions issued", self.ranking(&kernel.blocks, |it| {
-                let text = format!("{}, lanes {}", percent(it.share), percent(it.simt_efficiency));
-                (self.link(&it.place), it.warps * it.instructions as u64, text)
-            })),
-            ("Global accesses, by bytes moved in vain", self.ranking(&kernel.accesses, |it| {
-                let (wasted, used) = (it.traffic.wasted_bytes(), percent(it.traffic.memory_efficiency));
-                (named(&it.place), wasted, format!("{}B, {used} used", short(wasted as f64)))
-            })),
-            ("Bank conflicts", self.ranking(&kernel.accesses, |it| {
-                (named(&it.place), it.traffic.bank_conflicts, count(it.traffic.bank_conflicts))
-            })),
-            ("Branches, by splits", self.ranking(&kernel.branches, |it| {
-                (named(&it.place), it.splits, format!("{} of {}", count(it.splits), count(it.warps)))
-            })),
-            ("Opcodes", self.ranking(&kernel.opcodes, |it| {
-                (Html::code(&it.opcode), it.warp_instructions, percent(share(it.warp_instructions, issued)))
-            })),
-            ("Idle lanes, by cause", self.ranking(&idle, |&(cause, lanes)| {
-                (Html::text(cause), lanes, format!("{} of all lanes", percent(share(lanes, 32 * issued))))
-            })),
-            ("Cycles, by block", self.ranking(&kernel.blocks, |it| {
-                let cycles = it.cycles.unwrap_or(0);
-                (self.link(&it.place), cycles, format!("{} a visit", short(share(cycles, it.warps))))
-            })),
+            (
+                "Hot blocks, by instructions issued",
+                self.ranking(&kernel.blocks, |it| {
+                    let text = format!("{}, lanes {}", percent(it.share), percent(it.simt_efficiency));
+                    (self.link(&it.place), it.warps * it.instructions as u64, text)
+                }),
+            ),
+            (
+                "Global accesses, by bytes moved in vain",
+                self.ranking(&kernel.accesses, |it| {
+                    let (wasted, used) = (it.traffic.wasted_bytes(), percent(it.traffic.memory_efficiency));
+                    (named(&it.place), wasted, format!("{}B, {used} used", short(wasted as f64)))
+                }),
+            ),
+            (
+                "Bank conflicts",
+                self.ranking(&kernel.accesses, |it| {
+                    (named(&it.place), it.traffic.bank_conflicts, count(it.traffic.bank_conflicts))
+                }),
+            ),
+            (
+                "Branches, by splits",
+                self.ranking(&kernel.branches, |it| {
+                    (named(&it.place), it.splits, format!("{} of {}", count(it.splits), count(it.warps)))
+                }),
+            ),
+            (
+                "Opcodes",
+                self.ranking(&kernel.opcodes, |it| {
+                    (Html::code(&it.opcode), it.warp_instructions, percent(share(it.warp_instructions, issued)))
+                }),
+            ),
+            (
+                "Idle lanes, by cause",
+                self.ranking(&idle, |&(cause, lanes)| {
+                    (Html::text(cause), lanes, format!("{} of all lanes", percent(share(lanes, 32 * issued))))
+                }),
+            ),
+            (
+                "Cycles, by block",
+                self.ranking(&kernel.blocks, |it| {
+                    let cycles = it.cycles.unwrap_or(0);
+                    (self.link(&it.place), cycles, format!("{} a visit", short(share(cycles, it.warps))))
+                }),
+            ),
         ];
         let paths;
         if let Some(work) = &kernel.work {
@@ -118,9 +141,12 @@ impl View<'_> {
             panels.extend([
                 ("Work by thread", heat_map(&work.by_thread.values, work.by_thread.width, "instructions")),
                 ("Work by warp", heat_map(&work.by_warp.values, work.by_warp.width, "instructions")),
-                (&*paths, self.ranking(&work.paths, |it| {
-                    (Html::text(format!("{} instructions", count(it.instructions))), it.threads, count(it.threads))
-                })),
+                (
+                    &*paths,
+                    self.ranking(&work.paths, |it| {
+                        (Html::text(format!("{} instructions", count(it.instructions))), it.threads, count(it.threads))
+                    }),
+                ),
             ]);
         }
         panels.extend([("Block trace", self.trace()), ("Thread blocks on multiprocessors", self.multiprocessors())]);
@@ -134,11 +160,16 @@ impl View<'_> {
             is_line: true,
         };
         let series: Vec<_> = self.kernel.trace.iter().take(WARPS).enumerate().map(warp).collect();
-        if series.is_empty() { Html::default() } else { Plot { x: Axis::linear("step"), y: Axis::linear("block"), series }.html() }
+        if series.is_empty() {
+            Html::default()
+        } else {
+            Plot { x: Axis::linear("step"), y: Axis::linear("block"), series }.html()
+        }
     }
 
     fn multiprocessors(&self) -> Html {
-        let points: Vec<_> = (0..).zip(&self.kernel.multiprocessors).map(|(block, &sm)| (f64::from(block), sm.into())).collect();
+        let points: Vec<_> =
+            (0..).zip(&self.kernel.multiprocessors).map(|(block, &sm)| (f64::from(block), sm.into())).collect();
         if points.is_empty() {
             return Html::default();
         }
@@ -148,7 +179,9 @@ impl View<'_> {
 
     fn outputs(&self) -> Html {
         let shown = |table: Table, rows: usize| {
-            let rest = (rows > ROWS).then(|| Html::note(format!("These are the first {ROWS} of {}. The JSON has all.", count(rows as u64))));
+            let rest = (rows > ROWS).then(|| {
+                Html::note(format!("These are the first {ROWS} of {}. The JSON has all.", count(rows as u64)))
+            });
             table.html().within("div", "scroll") + rest.unwrap_or_default()
         };
         let mut html = Html::default();
@@ -159,7 +192,8 @@ impl View<'_> {
                 let values: Vec<_> = row.values.iter().map(u64::to_string).collect();
                 table.row([place.unwrap_or_else(|| Html::text(row.index)), Html::text(values.join(" "))]);
             }
-            html += Html::heading(format!("Counter {name}: {}", count(counter.total))) + shown(table, counter.rows.len());
+            html +=
+                Html::heading(format!("Counter {name}: {}", count(counter.total))) + shown(table, counter.rows.len());
         }
         for (name, log) in &self.kernel.logs {
             let headings = [">block", ">thread", "at"].into_iter().chain(log.fields.iter().map(String::as_str));
@@ -182,9 +216,15 @@ impl View<'_> {
         });
         let accesses = self.kernel.accesses.iter().map(|it| {
             let traffic = it.traffic;
-            let (sectors, conflicts) = (share(traffic.global_sectors, traffic.global_requests), share(traffic.bank_conflicts, traffic.shared_requests));
+            let (sectors, conflicts) = (
+                share(traffic.global_sectors, traffic.global_requests),
+                share(traffic.bank_conflicts, traffic.shared_requests),
+            );
             let global = format!("{} used, {} sectors a request", percent(traffic.memory_efficiency), short(sectors));
-            let texts = [(traffic.global_requests, global), (traffic.shared_requests, format!("{} conflicts a request", short(conflicts)))];
+            let texts = [
+                (traffic.global_requests, global),
+                (traffic.shared_requests, format!("{} conflicts a request", short(conflicts))),
+            ];
             let texts: Vec<_> = texts.into_iter().filter(|text| text.0 > 0).map(|text| text.1).collect();
             (it.place.site, (texts.join("; "), traffic.memory_efficiency <= 0.5 || conflicts >= 1.0))
         });
@@ -210,21 +250,39 @@ impl View<'_> {
         let hottest = kernel.blocks.iter().map(|block| block.share).fold(f64::MIN_POSITIVE, f64::max);
         let is_padding = |block: &Block| {
             let sites = &kernel.sites[block.place.site..][..block.instructions];
-            block.warps == 0 && sites.iter().all(|site| site.opcode == "NOP" || site.text == format!("BRA {:#x}", site.address))
+            block.warps == 0
+                && sites.iter().all(|site| site.opcode == "NOP" || site.text == format!("BRA {:#x}", site.address))
         };
         let (mut table, mut line) = (Table::new(&["address", "instruction", "", "source"]), None);
         for (number, block) in kernel.blocks.iter().enumerate().filter(|(_, block)| !is_padding(block)) {
             let colour = heat(block.share / hottest);
             let ink = if block.share > 0.75 * hottest { "#fff" } else { "inherit" };
-            table.banner(&[("class", &"banner"), ("style", &format!("background:{colour};color:{ink}"))], Self::banner(number, block));
+            table.banner(
+                &[("class", &"banner"), ("style", &format!("background:{colour};color:{ink}"))],
+                Self::banner(number, block),
+            );
             for (index, site) in kernel.sites.iter().enumerate().skip(block.place.site).take(block.instructions) {
-                let remark = remarks.get(&index).map(|(text, is_bad)| Html::text(text).within("span", if *is_bad { "bad" } else { "" }));
+                let remark = remarks
+                    .get(&index)
+                    .map(|(text, is_bad)| Html::text(text).within("span", if *is_bad { "bad" } else { "" }));
                 let is_new = std::mem::replace(&mut line, site.line.as_ref()) != site.line.as_ref();
                 let source = site.line.as_ref().filter(|_| is_new).map(|line| {
-                    Html::text(format!("{line}  ")).within("span", "faint") + Html::code(sources.text(line).unwrap_or_default())
+                    Html::text(format!("{line}  ")).within("span", "faint")
+                        + Html::code(sources.text(line).unwrap_or_default())
                 });
-                let class = if worst.contains(&index) { "flagged" } else if block.warps == 0 { "faint" } else { "" };
-                let cells = [Html::code(site.place()), Html::code(&site.text), remark.unwrap_or_default(), source.unwrap_or_default()];
+                let class = if worst.contains(&index) {
+                    "flagged"
+                } else if block.warps == 0 {
+                    "faint"
+                } else {
+                    ""
+                };
+                let cells = [
+                    Html::code(site.place()),
+                    Html::code(&site.text),
+                    remark.unwrap_or_default(),
+                    source.unwrap_or_default(),
+                ];
                 table.row_with(&[("id", &self.id(index)), ("class", &class)], cells);
             }
         }

@@ -248,7 +248,9 @@ impl Place {
 
 impl Traffic {
     /// From the columns of `probes/memory.cu`.
-    pub(crate) fn new([global_requests, global_bytes, global_sectors, shared_requests, bank_conflicts]: [u64; 5]) -> Self {
+    pub(crate) fn new(
+        [global_requests, global_bytes, global_sectors, shared_requests, bank_conflicts]: [u64; 5],
+    ) -> Self {
         let memory_efficiency = if global_sectors == 0 { 1.0 } else { share(global_bytes, 32 * global_sectors) };
         Self { global_requests, global_bytes, global_sectors, memory_efficiency, shared_requests, bank_conflicts }
     }

@@ -26,18 +26,21 @@ impl Kernel {
     pub(crate) fn highlights(&self) -> Vec<Highlight<'_>> {
         let block = worst(&self.blocks, |block| block.warps * block.instructions as u64).map(|block| {
             let (part, lanes) = (percent(block.share), percent(block.simt_efficiency));
-            let verdict = format!("{} instructions, {part} of all issued, with {lanes} of lanes active", block.instructions);
+            let verdict =
+                format!("{} instructions, {part} of all issued, with {lanes} of lanes active", block.instructions);
             Highlight { title: "Hottest block", place: &block.place, verdict }
         });
         let access = worst(&self.accesses, |access| access.traffic.wasted_bytes()).map(|access| {
             let traffic = access.traffic;
-            let (used, sectors) = (percent(traffic.memory_efficiency), share(traffic.global_sectors, traffic.global_requests));
+            let (used, sectors) =
+                (percent(traffic.memory_efficiency), share(traffic.global_sectors, traffic.global_requests));
             let verdict = format!("{used} of its bytes are used, in {} sectors a request", short(sectors));
             Highlight { title: "Worst access", place: &access.place, verdict }
         });
         let banks = worst(&self.accesses, |access| access.traffic.bank_conflicts).map(|access| {
             let (conflicts, requests) = (access.traffic.bank_conflicts, access.traffic.shared_requests);
-            let verdict = format!("{} further passes, {} a request", count(conflicts), short(share(conflicts, requests)));
+            let verdict =
+                format!("{} further passes, {} a request", count(conflicts), short(share(conflicts, requests)));
             Highlight { title: "Worst bank conflict", place: &access.place, verdict }
         });
         let branch = worst(&self.branches, |branch| branch.splits).map(|branch| {
@@ -66,7 +69,8 @@ impl Kernel {
     }
 
     pub(crate) fn extent(&self) -> String {
-        let launches = if self.launches == 1 { "1 launch".into() } else { format!("{} launches", count(self.launches)) };
+        let launches =
+            if self.launches == 1 { "1 launch".into() } else { format!("{} launches", count(self.launches)) };
         format!("{launches}, {} threads in {} warps", count(self.metrics.threads), count(self.metrics.warps))
     }
 
@@ -88,11 +92,14 @@ impl fmt::Display for Profile {
                 writeln!(f, "  {label:<22} {figure}")?;
             }
             let part = |issued| percent(share(issued, kernel.metrics.warp_instructions));
-            let opcodes = kernel.opcodes.iter().take(ROWS).map(|it| format!("{} {}", it.opcode, part(it.warp_instructions)));
+            let opcodes =
+                kernel.opcodes.iter().take(ROWS).map(|it| format!("{} {}", it.opcode, part(it.warp_instructions)));
             writeln!(f, "  {:<22} {}", "opcodes", opcodes.collect::<Vec<_>>().join(", "))?;
             for (name, counter) in &kernel.counters {
                 writeln!(f, "  {:<22} {}", format!("counter {name}"), count(counter.total))?;
-                for (place, values) in counter.rows.iter().filter_map(|row| Some((row.place.as_ref()?, &row.values))).take(ROWS) {
+                for (place, values) in
+                    counter.rows.iter().filter_map(|row| Some((row.place.as_ref()?, &row.values))).take(ROWS)
+                {
                     let sum = values.iter().fold(0, |sum: u64, &value| sum.wrapping_add(value));
                     writeln!(f, "  {:>22} {}  {}", count(sum), kernel.locate(place), place.instruction)?;
                 }

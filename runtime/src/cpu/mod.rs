@@ -24,7 +24,7 @@ use recubin_binary::Arch;
 pub(crate) use self::grid::{Patience, Settings};
 use self::heap::{HEAP_SIZE, Heap};
 use self::{memory::Buffers, module::Module};
-use crate::{Device, Error, Host, Ring, channel, Image, Launch, ModuleId, Result};
+use crate::{Device, Error, Host, Image, Launch, ModuleId, Result, Ring, channel};
 
 /// `grid.sync()` counts in the second word at its address.
 const GRID_BARRIER: [u8; 8] = [0; 8];
@@ -148,7 +148,14 @@ impl Device for Cpu {
         self.run(module, kernel, launch, parameters, &())
     }
 
-    fn serve(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
+    fn serve(
+        &mut self,
+        module: ModuleId,
+        kernel: &str,
+        launch: Launch,
+        parameters: &[u8],
+        host: &dyn Host,
+    ) -> Result<Duration> {
         // Code that was instrumented for a GPU.
         if self.variable(module, channel::CHANNEL).is_ok() {
             return channel::serve(self, module, kernel, launch, parameters, host);
@@ -166,7 +173,14 @@ impl Device for Cpu {
 }
 
 impl Cpu {
-    fn run(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8], host: &dyn Host) -> Result<Duration> {
+    fn run(
+        &mut self,
+        module: ModuleId,
+        kernel: &str,
+        launch: Launch,
+        parameters: &[u8],
+        host: &dyn Host,
+    ) -> Result<Duration> {
         launch.check()?;
         let module = self.modules.get_mut(module.0).ok_or_else(|| Error::Usage("there is no such module".into()))?;
         self.buffers.bytes_mut(self.grid_barrier, GRID_BARRIER.len())?.copy_from_slice(&GRID_BARRIER);

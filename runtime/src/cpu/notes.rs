@@ -44,7 +44,8 @@ impl<'a> Notes<'a> {
     /// Empties the outbox. With `asks`, its last message waits for an answer.
     pub fn deliver(&self, asks: bool) {
         // SAFETY: the only code that writes the outbox has returned, or is waiting for us.
-        let outbox = unsafe { std::slice::from_raw_parts_mut(UnsafeCell::raw_get(self.outbox.as_ptr()), self.outbox.len()) };
+        let outbox =
+            unsafe { std::slice::from_raw_parts_mut(UnsafeCell::raw_get(self.outbox.as_ptr()), self.outbox.len()) };
         let count = std::mem::take(&mut outbox[0][0]) as usize;
         if count > usize::from(asks) {
             self.host().receive(&outbox[1..=count - usize::from(asks)]);
@@ -60,7 +61,13 @@ impl<'a> Notes<'a> {
         let (tallies, warps) = (&self.grid.layout.tallies, self.grid.launch.threads().div_ceil(32));
         // SAFETY: the cells and the totals have the sizes that these numbers ask for.
         unsafe {
-            fold(self.cells.as_mut_ptr().cast(), self.totals.as_mut_ptr(), warps, tallies.narrow.len(), tallies.wide.len());
+            fold(
+                self.cells.as_mut_ptr().cast(),
+                self.totals.as_mut_ptr(),
+                warps,
+                tallies.narrow.len(),
+                tallies.wide.len(),
+            );
         }
     }
 }

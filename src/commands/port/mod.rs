@@ -67,7 +67,8 @@ enum Format {
 pub fn run(args: &Args) -> Result<Outcome> {
     let archs = args.to.iter().map(|to| to.arch()).collect::<Result<BTreeSet<_>>>()?;
     let targets = archs.into_iter().map(Target::new).collect::<Result<Vec<_>, _>>()?;
-    let translator = Translator { probes: args.probes.portable()?, cache: args.cache.open(), ..args.passes.translator()? };
+    let translator =
+        Translator { probes: args.probes.portable()?, cache: args.cache.open(), ..args.passes.translator()? };
     signals::handle(translator.cache.is_some())?;
 
     let (input, contents) = (&args.input, args.input.read()?);

@@ -17,11 +17,14 @@ fn cpu_time() -> Duration {
 impl Bench {
     pub fn probes(&self) -> Result<()> {
         ["nvrtc-12.9", "ptxas-12.9"].into_iter().try_for_each(|tool| recubin_toolchain::install(tool).map(drop))?;
-        println!("\n### Probes on the CPU device\n\nCPU time on one core over that of the plain run, without compilation.");
+        println!(
+            "\n### Probes on the CPU device\n\nCPU time on one core over that of the plain run, without compilation."
+        );
         for arch in &self.args.from {
             let path = Toolkit::NEW.cubin(&Toolkit::NEW.ptx(workloads::SOURCE, arch.sm)?, arch.sm)?;
             let device = &mut Cpu::new(CpuOptions { cores: 1, ..CpuOptions::default() });
-            let mut costs = Costs { device, translator: &Translator::default, clock: Some(cpu_time), only: &self.args.metrics };
+            let mut costs =
+                Costs { device, translator: &Translator::default, clock: Some(cpu_time), only: &self.args.metrics };
             costs.print(&Cubin::parse(&std::fs::read(path)?)?)?;
         }
         Ok(())

@@ -103,20 +103,27 @@ impl Costs<'_> {
             let (kernel, start) = (&case.kernel, clock.map(|now| now()));
             let time = match (&module, way) {
                 (None, _) => device.launch(program.module, kernel, shape, parameters)?,
-                (Some(module), Way::Checked) => checker(case, addresses, None).launch(device, module, kernel, shape, parameters)?.time,
+                (Some(module), Way::Checked) => {
+                    checker(case, addresses, None).launch(device, module, kernel, shape, parameters)?.time
+                }
                 (Some(module), _) => Profiler::default().launch(device, module, kernel, shape, parameters)?,
             };
             Ok(clock.zip(start).map_or(time, |(now, start)| now() - start))
         };
         // The first launch compiles.
         program.with_parameters(device, &case.kernel, &mut arguments, launch)?;
-        let least = program.with_parameters(device, &case.kernel, &mut arguments.clone(), |device, parameters, addresses| {
-            let mut times = Vec::new();
-            while times.len() < RUNS && times.iter().sum::<Duration>() < PATIENCE {
-                times.push(launch(device, parameters, addresses)?);
-            }
-            Ok(times.into_iter().min().unwrap_or_default())
-        })?;
+        let least = program.with_parameters(
+            device,
+            &case.kernel,
+            &mut arguments.clone(),
+            |device, parameters, addresses| {
+                let mut times = Vec::new();
+                while times.len() < RUNS && times.iter().sum::<Duration>() < PATIENCE {
+                    times.push(launch(device, parameters, addresses)?);
+                }
+                Ok(times.into_iter().min().unwrap_or_default())
+            },
+        )?;
         Ok((least, arguments))
     }
 }

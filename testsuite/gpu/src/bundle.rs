@@ -6,12 +6,14 @@ use anyhow::{Context, Result};
 use rayon::prelude::*;
 use recubin::{binary::Arch, raise::supports};
 use recubin_kernels::instructions::{Group, groups};
-use recubin_kernels::{Case, Toolkit, suites, workloads};
+use recubin_kernels::{Case, Toolkit, bugs, suites, workloads};
 
 /// One generation of each encoding and ABI. Those that cannot be lifted are left out.
 const GENERATIONS: [u32; 8] = [35, 50, 61, 70, 75, 80, 86, 90];
 /// Fewer for the instructions, of which there are many.
 const INSTRUCTION_GENERATIONS: [u32; 3] = [61, 86, 90];
+/// For the costs of probes.
+pub const COST_GENERATIONS: [u32; 2] = [50, 80];
 /// Its PTX loads on every driver from 520 on.
 const TOOLKIT: Toolkit = Toolkit::OLD;
 
@@ -69,17 +71,24 @@ impl Bundle {
         fs::read(&path).with_context(|| format!("cannot read {}, which --prepare makes", path.display()))
     }
 
+    fn compile(&self, name: &str, source: &str, sm: u32) -> Result<()> {
+        let ptx = TOOLKIT.ptx(source, sm)?;
+        fs::copy(TOOLKIT.cubin(&ptx, sm)?, self.path(name, sm, "cubin"))?;
+        Ok(fs::write(self.path(name, sm, "ptx"), ptx)?)
+    }
+
     pub fn prepare(&self) -> Result<()> {
         fs::create_dir_all(&self.directory)?;
         if self.wants(crate::programs::NAME) {
             crate::programs::prepare(&self.directory)?;
         }
         for file in self.files() {
-            for &sm in &file.generations {
-                let ptx = TOOLKIT.ptx(file.source, sm)?;
-                fs::copy(TOOLKIT.cubin(&ptx, sm)?, self.path(file.name, sm, "cubin"))?;
-                fs::write(self.path(file.name, sm, "ptx"), ptx)?;
-            }
+            file.generations.iter().try_for_each(|&sm| self.compile(file.name, file.source, sm))?;
+        }
+        let parts =
+            [("bugs", bugs::SOURCE, &[crate::bugs::GENERATION][..]), ("costs", workloads::SOURCE, &COST_GENERATIONS)];
+        for (name, source, generations) in parts.into_iter().filter(|part| self.wants(part.0)) {
+            generations.iter().try_for_each(|&sm| self.compile(name, source, sm))?;
         }
         self.groups().into_par_iter().try_for_each(|(group, sm)| {
             // From sm_89 on, the groups have instructions that need a later PTX.

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use recubin::binary::Cubin;
-use recubin::{Argument, Cpu, Device, Launch, Program, Translator, runs_on};
+use recubin::{Argument, Cpu, Device, Program, Translator, runs_on};
+use recubin_costs::Costs;
+use recubin_kernels::Case;
 use recubin_kernels::instructions::Group;
-use recubin_kernels::{self as kernels, Case};
 
-use crate::bundle::{Bundle, File};
+use crate::bundle::{Bundle, COST_GENERATIONS, File};
 use crate::programs::{self, Programs};
 
 /// Timed launches, after the one that is compared.
@@ -57,6 +58,14 @@ impl Suite<'_> {
                 eprintln!("FAILED {failure}");
                 self.failures += 1;
             }
+        }
+        for sm in COST_GENERATIONS.into_iter().filter(|_| self.bundle.wants("costs")) {
+            let cubin = Cubin::parse(&self.bundle.read("costs", sm, "cubin")?)?;
+            Costs { device: &mut *self.device, translator: &Translator::default, clock: None, only: &[] }
+                .print(&cubin)?;
+        }
+        if self.bundle.wants("bugs") {
+            self.failures += crate::bugs::compare(&self.bundle, self.device.arch().is_none())?;
         }
         println!("\n{} failures.", self.failures);
         Ok(self.failures)
@@ -166,12 +175,7 @@ impl Suite<'_> {
 /// What a launch leaves in its buffers, and the median time of so many more.
 fn launch(device: &mut dyn Device, program: &Program, case: &Case, runs: usize) -> Result<(Buffers, Duration), String> {
     let mut once = || {
-        let argument = |argument: &kernels::Argument| match argument {
-            kernels::Argument::Value(bytes) => Argument::Value(bytes.clone()),
-            kernels::Argument::Buffer(buffer) => Argument::Buffer(buffer.initial.clone()),
-        };
-        let mut arguments: Vec<_> = case.arguments.iter().map(argument).collect();
-        let shape = Launch { grid: case.grid, block: case.block, shared: case.shared };
+        let (shape, mut arguments) = recubin_costs::launch_of(case);
         let time = program.launch(device, &case.kernel, shape, &mut arguments).map_err(|error| error.to_string())?;
         let buffers =
             arguments.into_iter().filter_map(|it| if let Argument::Buffer(bytes) = it { Some(bytes) } else { None });

@@ -1,5 +1,6 @@
 //! The GPU suite: holds ports, and the CPU device, against hardware. It needs a driver and its own directory of cubins.
 
+mod bugs;
 mod bundle;
 mod check;
 mod programs;
@@ -25,7 +26,7 @@ struct Args {
     /// Compile the kernels into that directory, which needs the pinned toolkits, and run nothing
     #[arg(long)]
     prepare: bool,
-    /// Only these files of kernels and groups of instructions, or `programs`
+    /// Only these files of kernels and groups of instructions, or `programs`, `costs` or `bugs`
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// The cuRAND to port and compare
@@ -34,6 +35,12 @@ struct Args {
     /// Let the CPU device stand in for the GPU. That tests the suite, and says nothing about hardware
     #[arg(long)]
     rehearse: bool,
+    /// Only launch this kernel of bugs.cu, for compute-sanitizer
+    #[arg(long, hide = true)]
+    launch: Option<String>,
+    /// The same under our checker
+    #[arg(long, hide = true)]
+    check: Option<String>,
     /// Run LLVM for another copy of this program
     #[arg(long, hide = true)]
     worker: bool,
@@ -55,7 +62,7 @@ fn run(args: Args) -> Result<ExitCode> {
     } else if args.prepare {
         return bundle.prepare().map(|()| ExitCode::SUCCESS);
     }
-    let device: Box<dyn Device> = match (!args.rehearse).then(Gpu::open) {
+    let mut device: Box<dyn Device> = match (!args.rehearse).then(Gpu::open) {
         None => Box::new(Cpu::default()),
         Some(Err(absent @ NoGpu(_))) => {
             println!("Skipped, since {absent}.");
@@ -63,6 +70,10 @@ fn run(args: Args) -> Result<ExitCode> {
         }
         Some(gpu) => Box::new(gpu?),
     };
+    if let Some(kernel) = args.launch.as_ref().or(args.check.as_ref()) {
+        let went_wrong = bugs::launch(&mut *device, &bundle, kernel, args.check.is_some().then(Translator::default))?;
+        return Ok(ExitCode::from(u8::from(went_wrong)));
+    }
     let (directory, recubin) = (std::path::absolute(&bundle.directory)?, program.with_file_name("recubin"));
     let programs = Programs { directory, recubin, curand: args.curand, gpu: device.arch() };
     let translator = Translator { backend: Backend::with_workers(program, ["--worker"]), ..Translator::default() };

@@ -17,6 +17,11 @@ fn a_rehearsal_passes_until_a_cubin_is_swapped() {
         "{printed}"
     );
 
+    assert_eq!(suite("--prepare --only bugs").0, Some(0));
+    let checked =
+        ["missing_barrier", "missing_barrier_fixed"].map(|kernel| suite(&format!("--rehearse --check {kernel}")).0);
+    assert_eq!(checked, [Some(1), Some(0)]);
+
     let path = |sm| directory.path().join(format!("independent.sm_{sm}.cubin"));
     std::fs::copy(path(70), path(80)).unwrap();
     let (status, printed) = suite("--rehearse --only independent");

@@ -1,7 +1,7 @@
 //! The planted bugs of `bugs.cu`, as its comments describe them.
 
-use crate::case::{input, output, value};
 use crate::Case;
+use crate::case::{input, output, value};
 
 /// The CUDA source.
 pub const SOURCE: &str = include_str!("../cuda/bugs.cu");
@@ -27,7 +27,8 @@ pub fn bugs() -> Vec<Bug> {
     let mut kernel = "";
     let bug = |(line, text): (u32, &'static str)| {
         kernel = text.strip_prefix("PLANT(").and_then(|rest| rest.split(')').next()).unwrap_or(kernel);
-        let [kind, space, opcode, ref rest @ ..] = text.split_once(";  // ")?.1.split(' ').collect::<Vec<_>>()[..] else {
+        let [kind, space, opcode, ref rest @ ..] = text.split_once(";  // ")?.1.split(' ').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let since = rest.last().and_then(|sm| sm.strip_prefix("sm_")?.parse().ok()).unwrap_or(0);

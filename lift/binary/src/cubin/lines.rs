@@ -28,7 +28,8 @@ impl LineProgram {
             let place = bytes.get_mut(relocation.offset as usize..).and_then(<[u8]>::first_chunk_mut);
             if let (Target::Code { section, offset }, Some(place)) = (relocation.target, place) {
                 let addend = relocation.addend.unwrap_or(i64::from_le_bytes(*place));
-                *place = ((section as u64) << OFFSET_BITS).wrapping_add(offset).wrapping_add_signed(addend).to_le_bytes();
+                *place =
+                    ((section as u64) << OFFSET_BITS).wrapping_add(offset).wrapping_add_signed(addend).to_le_bytes();
             }
         }
         Self(bytes)

@@ -8,7 +8,9 @@ use goblin::elf::sym::{STB_LOCAL, STB_WEAK, STT_FUNC, STT_OBJECT, STT_SECTION};
 use goblin::elf::{Header, SectionHeader};
 
 use super::attribute::{self, Usage};
-use super::{Bank, Binding, Code, Cubin, Function, Kernel, LineProgram, Relocation, Space, Subroutine, Target, Variable};
+use super::{
+    Bank, Binding, Code, Cubin, Function, Kernel, LineProgram, Relocation, Space, Subroutine, Target, Variable,
+};
 use crate::elf::{EM_CUDA, Elf, Section, Symbol};
 use crate::{Arch, Error, Result, Suffix, bytes::Bytes};
 

@@ -65,7 +65,8 @@ impl Slicer<'_> {
         for (_, effect) in f.effects() {
             let (op, args) = (f[effect].op, &f[effect].args);
             if reads(op) || matches!(op, Op::Store(_) | Op::Matrix(MatrixOp::Store(_))) {
-                flows[self.site(f, effect)].sources = [self.slice(&args[2..], false), self.slice(&args[1..2], true)].concat();
+                flows[self.site(f, effect)].sources =
+                    [self.slice(&args[2..], false), self.slice(&args[1..2], true)].concat();
             }
             if matches!(op, Op::Atomic(AtomicOp::CompareExchange, _)) {
                 self.slice(&args[2..3], false).iter().for_each(|source| flows[source.site as usize].guesses = true);
@@ -121,7 +122,9 @@ impl Slicer<'_> {
                     work.extend(arms.map(|(&arg, &turns)| (arg, accumulates | turns, crosses_lanes)));
                 }
                 _ => {
-                    if let Some(callee) = if let Op::Call(it) = op { self.kernel.subroutines.get(it as usize) } else { None } {
+                    if let Some(callee) =
+                        if let Op::Call(it) = op { self.kernel.subroutines.get(it as usize) } else { None }
+                    {
                         let loads = callee.effects().filter(|&(_, effect)| reads(callee[effect].op));
                         loads.for_each(|(_, load)| note(self.site(callee, load), true));
                     }

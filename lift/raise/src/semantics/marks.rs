@@ -50,7 +50,8 @@ impl<'a> Machine<'a> {
     ) -> Result<Option<Value>> {
         let (site, transfer) = (&marks.sites[index], transfer(self.program, instruction)?);
         let is_other = |index: Option<usize>| marks.sites.get(index?).map(|other| other.block != site.block);
-        let (is_first, is_last) = (is_other(index.checked_sub(1)).unwrap_or(true), is_other(Some(index + 1)).unwrap_or(true));
+        let (is_first, is_last) =
+            (is_other(index.checked_sub(1)).unwrap_or(true), is_other(Some(index + 1)).unwrap_or(true));
         let predicate = if self.begin(index, instruction) { self.guard() } else { self.bool(false) };
         // Registers are read as all lanes hold them.
         self.drop_guard();
@@ -135,7 +136,8 @@ impl<'a> Machine<'a> {
     /// Has the accesses among the effects from `first` on happen only where they are `allowed`.
     fn skip_access(&mut self, instruction: &Instruction, allowed: Value, first: usize, written: &[Var]) {
         for effect in self.effects_so_far()[first..].to_vec() {
-            if matches!(self[effect].op, Op::Load { .. } | Op::Store(_) | Op::Atomic(..) | Op::Async(AsyncOp::Copy(_))) {
+            if matches!(self[effect].op, Op::Load { .. } | Op::Store(_) | Op::Atomic(..) | Op::Async(AsyncOp::Copy(_)))
+            {
                 let guard = self[effect].args[0];
                 self[effect].args[0] = self.and(guard, allowed);
             }
@@ -167,7 +169,9 @@ impl<'a> Machine<'a> {
                     guard = access.filter(|_| is_about_memory).map_or(guard, |access| self.and(guard, access.happens));
                 }
                 if self.constant(guard) != Some(0) {
-                    let fact = |&fact| self.fact(scene, fact, guard, access).map_err(|what| Reason::Probe(hook.name.clone(), what));
+                    let fact = |&fact| {
+                        self.fact(scene, fact, guard, access).map_err(|what| Reason::Probe(hook.name.clone(), what))
+                    };
                     let facts = hook.facts.iter().map(fact).collect::<Result<Vec<_>>>()?;
                     placed.push((guard, self.effect_if(guard, op, &facts)));
                 }
@@ -297,7 +301,7 @@ impl<'a> Machine<'a> {
                     let (is_in, offset) = (self.is_in(address, window), self.and_imm(address, WINDOW_SIZE - 1));
                     let space = self.i32(if window == Window::Shared { Space::Shared } else { Space::Local } as u32);
                     let offset = self.low(offset);
-let (offset, limit) = self.in_window(window, offset);
+                    let (offset, limit) = self.in_window(window, offset);
                     found.space = self.select(is_in, space, found.space);
                     found.address = self.select(is_in, offset, found.address);
                     found.limit = self.select(is_in, limit, found.limit);
@@ -319,8 +323,9 @@ let (offset, limit) = self.in_window(window, offset);
                 if instruction.has(Modifier::ZFILL) {
                     let mask = self.constant(access.size).unwrap_or(1) - 1;
                     let low = self.low(access.address);
-let missing = self.and_imm(low, mask);
-                    (access.address, access.size) = (self.and_imm(access.address, !mask), self.sub(access.size, missing));
+                    let missing = self.and_imm(low, mask);
+                    (access.address, access.size) =
+                        (self.and_imm(access.address, !mask), self.sub(access.size, missing));
                 }
             }
             // Eight lanes name the rows of each tile.
