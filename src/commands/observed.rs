@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use recubin::Device;
 use recubin::binary::Cubin;
 use recubin::instrument::{Flavour, Probe, Probes};
@@ -31,6 +31,12 @@ impl ProbeOptions {
         let probes = self.read()?;
         Ok((!probes.is_empty()).then(|| Probes::new(&probes, Flavour::Portable)).transpose()?.map(Arc::new))
     }
+}
+
+pub fn refuse_interrupts(probes: &Probes) -> Result<()> {
+    let interrupt = probes.interrupts().next().map(str::to_owned).unwrap_or_default();
+    ensure!(interrupt.is_empty(), "a probe calls {interrupt:?} on the host, which only the library can supply");
+    Ok(())
 }
 
 /// The one kernel that the input names, in a cubin without the others.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use recubin::Translator;
 use recubin::instrument::{self, Flavour, Instrumented, Metric, Profiler};
 
@@ -51,8 +51,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let is_wanted = |metric: &Metric| args.metrics.is_empty() || args.metrics.contains(metric);
     let (exact, flavour): (Vec<_>, _) = (Metric::EXACT.into_iter().filter(is_wanted).collect(), Flavour::of(&*device));
     let probes = Metric::probes(&exact, &args.probes.read()?, flavour)?;
-    let interrupt = probes.interrupts().next().map(str::to_owned).unwrap_or_default();
-    ensure!(interrupt.is_empty(), "a probe calls {interrupt:?} on the host, which only the library can supply");
+    observed::refuse_interrupts(&probes)?;
 
     let mut profiler = Profiler::default();
     profiler.log_size = *log_size;

@@ -13,6 +13,7 @@ mod stand_in;
 mod table;
 mod transfer;
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -90,6 +91,23 @@ pub struct Launching<'a> {
     pub parameters: &'a [u8],
     /// Why it must run as it is, if it must.
     pub obstacle: Option<&'static str>,
+}
+
+/// Something for each kernel that is launched. Modules are told apart by their addresses, and so are kept alive.
+pub struct ByKernel<T>(HashMap<(usize, String), (Arc<Module>, T)>);
+
+impl<T> Default for ByKernel<T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}
+
+impl<T> ByKernel<T> {
+    /// That for a launch's kernel, which is made the first time.
+    pub fn get(&mut self, launch: &Launching<'_>, make: impl FnOnce() -> T) -> &T {
+        let key = (Arc::as_ptr(launch.module) as usize, launch.kernel.name.clone());
+        &self.0.entry(key).or_insert_with(|| (launch.module.clone(), make())).1
+    }
 }
 
 /// Follows what one process does on the device.

@@ -61,7 +61,7 @@ pub fn record(spec: &Spec, counters: &[Counter], program: &OsStr, arguments: &[O
         scope.spawn(|| {
             while !is_over.load(SeqCst) {
                 rings.wait();
-                tally.take(&mut rings, false);
+                tally.take(&rings, false);
             }
         });
         let ended = session.run(program, arguments);
@@ -69,7 +69,7 @@ pub fn record(spec: &Spec, counters: &[Counter], program: &OsStr, arguments: &[O
         bell.ring();
         ended
     })?;
-    tally.take(&mut rings, true);
+    tally.take(&rings, true);
     notes.extend(rings.notes());
     let command = std::iter::once(program).chain(arguments.iter().map(OsString::as_os_str));
     Ok((tally.finish(command.map(|word| word.to_string_lossy().into_owned()).collect(), ended.time, notes), ended))

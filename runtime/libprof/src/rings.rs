@@ -78,7 +78,10 @@ impl Rings {
         let ring: &[AtomicU64; RING_WORDS] =
             unsafe { &*self.bell.0.as_ptr().add(RINGS_START + number * RING_WORDS * 8).cast() };
         let (tail, head) = (state.tail.load(Relaxed), state.head.load(Acquire));
-        words.extend((tail..head).take(RING_WORDS).map(|position| ring[position as usize % RING_WORDS].load(Relaxed)));
+        words.extend(
+            (tail as usize..head.min(tail + RING_WORDS as u64) as usize)
+                .map(|position| ring[position % RING_WORDS].load(Relaxed)),
+        );
         state.tail.store(head, Release);
     }
 

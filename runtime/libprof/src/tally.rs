@@ -1,6 +1,6 @@
 //! Sums up records as they arrive, in memory that does not grow with their number.
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
 use nix::time::ClockId;
 use recubin_attach::abi::{MAX_COUNTERS, record};
@@ -36,6 +36,34 @@ struct Sums {
     nested: u64,
     counters: [u64; MAX_COUNTERS],
     sizes: FxHashMap<[u64; 3], Totals>,
+    run: Run,
+}
+
+/// A function's latest calls, which are all alike. Calls that come by the million mostly are, and then cost least.
+#[derive(Clone, Default)]
+struct Run {
+    captured: Vec<u64>,
+    volumes: [f64; 3],
+    is_nested: bool,
+    calls: u64,
+    wall: u64,
+}
+
+impl Sums {
+    fn end_run(&mut self) {
+        let (calls, wall) = (std::mem::take(&mut self.run.calls), std::mem::take(&mut self.run.wall));
+        let (volumes @ [sent, returned, work], seconds) = (self.run.volumes, wall as f64 * NANOSECOND);
+        let [bytes_in, bytes_out] = [sent, returned].map(|bytes| calls.saturating_mul(bytes as u64));
+        let run = Totals { calls, seconds, bytes_in, bytes_out, work: calls as f64 * work };
+        self.totals += run;
+        if self.run.is_nested {
+            self.nested += calls;
+        } else if calls > 0 {
+            let size = volumes.map(f64::to_bits);
+            let is_exact = self.sizes.len() < EXACT_SIZES || self.sizes.contains_key(&size);
+            *self.sizes.entry(if is_exact { size } else { size.map(|bits| bits >> 49 << 49) }).or_default() += run;
+        }
+    }
 }
 
 #[derive(Default)]
@@ -87,30 +115,29 @@ impl<'a> Tally<'a> {
 
     /// Counts the calls that ended before now, in the order of their ends. So one that makes a handle comes before any
     /// that uses it, whichever threads they are on.
-    pub fn take(&mut self, rings: &mut Rings, is_last: bool) {
+    pub fn take(&mut self, rings: &Rings, is_last: bool) {
         let now = ClockId::CLOCK_MONOTONIC
             .now()
             .ok()
             .filter(|_| !is_last)
             .map_or(u64::MAX, |it| Duration::from(it).as_nanos() as u64);
-        let (mut pending, mut ended) = (std::mem::take(&mut self.rings), Vec::new());
+        let mut pending = std::mem::take(&mut self.rings);
         pending.resize_with(rings.count().max(pending.len()), Pending::default);
-        let mut taken = vec![0; pending.len()];
-        for (ring, (Pending { words, .. }, at)) in pending.iter_mut().zip(&mut taken).enumerate() {
-            rings.empty(ring, words);
-            while let Some(call) = self.first_record(&words[*at..]) {
+        pending.iter_mut().enumerate().for_each(|(number, ring)| rings.empty(number, &mut ring.words));
+        // Each ring is in order by itself, so it goes on until it has caught up with the next.
+        let (mut queue, mut taken) =
+            (BinaryHeap::from_iter((0..pending.len()).map(|ring| Reverse((0, ring)))), vec![0; pending.len()]);
+        while let Some(Reverse((_, ring))) = queue.pop() {
+            let (Pending { words, overhead }, next) = (&mut pending[ring], queue.peek().map_or(now, |next| next.0.0));
+            while let Some(call) = self.first_record(&words[taken[ring]..]) {
                 let end = call[record::START].saturating_add(call[record::WALL]);
-                if end > now {
+                if end > next {
+                    queue.extend((end <= now).then_some(Reverse((end, ring))));
                     break;
                 }
-                ended.push((end, ring, *at..*at + call.len()));
-                *at += call.len();
+                self.count(call, overhead);
+                taken[ring] += call.len();
             }
-        }
-        ended.sort_by_key(|(end, ..)| *end);
-        for (_, ring, place) in ended {
-            let Pending { words, overhead } = &mut pending[ring];
-            self.count(&words[place], overhead);
         }
         pending.iter_mut().zip(taken).for_each(|(ring, count)| drop(ring.words.drain(..count)));
         self.rings = pending;
@@ -155,30 +182,30 @@ impl<'a> Tally<'a> {
         let within = if is_nested { 0 } else { std::mem::take(inner_overhead) };
         *inner_overhead = inner_overhead.saturating_add(if is_nested { overhead } else { 0 });
         let (wall, cpu) = (call[record::WALL].saturating_sub(within), call[record::CPU].saturating_sub(within));
-        let volumes @ [sent, returned, work] = self.volumes(&self.spec.functions[symbol(call)], tag >> 32, captured);
-        let one = Totals {
-            calls: 1,
-            seconds: wall as f64 * NANOSECOND,
-            bytes_in: sent as u64,
-            bytes_out: returned as u64,
-            work,
-        };
+        let (function, run) = (&self.spec.functions[symbol(call)], &self.functions[symbol(call)].run);
+        if run.calls == 0
+            || run.is_nested != is_nested
+            || function.handle.is_some()
+            || !run.captured.iter().eq(captured)
+        {
+            let (volumes, sums) = (self.volumes(function, tag >> 32, captured), &mut self.functions[symbol(call)]);
+            sums.end_run();
+            captured.clone_into(&mut sums.run.captured);
+            (sums.run.volumes, sums.run.is_nested) = (volumes, is_nested);
+        }
         let sums = &mut self.functions[symbol(call)];
-        sums.totals += one;
+        (sums.run.calls, sums.run.wall) = (sums.run.calls + 1, sums.run.wall.saturating_add(wall));
         sums.cpu = sums.cpu.saturating_add(cpu);
         sums.counters.iter_mut().zip(counted).for_each(|(sum, &count)| *sum = sum.saturating_add(count));
         if is_nested {
-            sums.nested += 1;
             return;
         }
-        let size = volumes.map(f64::to_bits);
-        let is_exact = sums.sizes.len() < EXACT_SIZES || sums.sizes.contains_key(&size);
-        *sums.sizes.entry(if is_exact { size } else { size.map(|bits| bits >> 49 << 49) }).or_default() += one;
         let start = call[record::START].saturating_add(call[record::WALL] - wall);
         self.busy.add(start, start.saturating_add(wall));
     }
 
-    pub fn finish(self, program: Vec<String>, time: Duration, mut notes: Vec<String>) -> Profile {
+    pub fn finish(mut self, program: Vec<String>, time: Duration, mut notes: Vec<String>) -> Profile {
+        self.functions.iter_mut().for_each(Sums::end_run);
         let profile = |(sums, function): (Sums, &Function)| {
             let mut sizes: Vec<_> = sums.sizes.into_values().collect();
             sizes.sort_by(|a, b| {

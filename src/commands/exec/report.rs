@@ -1,8 +1,10 @@
-//! The one report of a run, as JSON and as a page.
+//! The one report of a run, as JSON, as a page and for a terminal.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::os::unix::process::ExitStatusExt;
 
+use recubin::instrument::{Profile, check, profile};
 use recubin::names::demangle;
 use recubin_attach::Ended;
 use recubin_page::{Html, Page, Table, count, figures, short};
@@ -25,9 +27,17 @@ pub struct Report<'a> {
     copies: Vec<CopyRow<'a>>,
     dataflow: Vec<FlowRow<'a>>,
     ports: &'a [Port],
-    notes: &'a [String],
+    notes: Vec<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kernels: Option<&'a [profile::Kernel]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    findings: Option<&'a [check::Finding]>,
     events: &'a [Event],
     omitted_events: u64,
+    #[serde(skip)]
+    profile: Option<&'a Profile>,
+    #[serde(skip)]
+    check: Option<&'a check::Report>,
 }
 
 #[derive(Serialize)]
@@ -79,7 +89,14 @@ fn table<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [Html; 
 }
 
 impl<'a> Report<'a> {
-    pub fn new(program: &[OsString], device: &'static str, ended: Ended, journal: &'a Journal) -> Self {
+    pub fn new(
+        program: &[OsString],
+        device: &'static str,
+        ended: Ended,
+        journal: &'a Journal,
+        profile: Option<&'a Profile>,
+        check: Option<&'a check::Report>,
+    ) -> Self {
         Self {
             format: 1,
             program: program.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -91,9 +108,13 @@ impl<'a> Report<'a> {
             copies: journal.copies.iter().map(|(&direction, totals)| CopyRow { direction, totals }).collect(),
             dataflow: journal.flows.iter().map(|((from, to), flow)| FlowRow { from, to, flow }).collect(),
             ports: &journal.ports,
-            notes: &journal.notes,
+            notes: journal.notes.iter().chain(check.iter().flat_map(|check| &check.notes)).collect(),
+            kernels: profile.map(|profile| &profile.kernels[..]),
+            findings: check.map(|check| &check.findings[..]),
             events: &journal.events,
             omitted_events: journal.omitted_events,
+            profile,
+            check,
         }
     }
 
@@ -115,7 +136,9 @@ impl<'a> Report<'a> {
             ("Ports", self.ports()),
             ("Events", self.events()),
         ];
-        let sections = sections.into_iter().filter_map(|(heading, body)| Some((heading, body?)));
+        let sections = sections.into_iter().filter_map(|(heading, body)| Some((heading.to_owned(), body?)));
+        let findings = self.check.into_iter().flat_map(check::Report::sections);
+        let sections = findings.chain(sections).chain(self.profile.into_iter().flat_map(Profile::sections));
         sections.fold(page.section("", headline + notes), |page, (heading, body)| page.section(heading, body))
     }
 
@@ -131,7 +154,7 @@ impl<'a> Report<'a> {
             ]
         };
         table(
-            ["kernel", ">launches", ">instrumented", ">ms of the others", "ran as it is, since"],
+            ["kernel", ">launches", ">instrumented", ">ms, uninstrumented", "why not instrumented"],
             self.launches.iter().map(row),
         )
     }
@@ -189,5 +212,19 @@ impl<'a> Report<'a> {
         let note =
             (left > 0).then(|| Html::note(format!("{} later events count only in the totals above.", count(left))));
         Some(listed + note.unwrap_or_default())
+    }
+}
+
+impl fmt::Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let sum = |part: fn(&Launches) -> u64| count(self.launches.iter().map(|row| part(row.totals)).sum());
+        writeln!(f, "recubin: {} of {} launches were instrumented.", sum(|it| it.instrumented), sum(|it| it.launches))?;
+        for (name, reason) in
+            self.launches.iter().filter_map(|it| Some((it.name, it.totals.not_instrumented.as_ref()?)))
+        {
+            writeln!(f, "{} ran as it is: {reason}", demangle(name).as_deref().unwrap_or(name).escape_debug())?;
+        }
+        self.profile.iter().try_for_each(|profile| write!(f, "{profile}"))?;
+        self.check.iter().try_for_each(|check| write!(f, "{check}"))
     }
 }

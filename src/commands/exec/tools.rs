@@ -4,9 +4,12 @@ use std::io::Write;
 use std::sync::{Arc, Mutex};
 
 use recubin::binary::{Arch, Container, Cubin, ImageKind, Kernel};
+use recubin::llvm::Session;
+use recubin::llvm::inkwell::attributes::{Attribute, AttributeLoc};
 use recubin::{Ptxas, Target, Translator, best_image, runs_on, serves};
 use recubin_cuda::{Module, Tools, Unusable, Watcher};
 
+use super::instruments::Instruments;
 use super::journal::{Journal, Port};
 use super::{lock, watcher::Follower};
 
@@ -15,7 +18,8 @@ pub struct Workshop {
     translator: Translator<'static>,
     ptxas: Option<Ptxas>,
     /// The global pool counts on the main thread, which is waiting for the program.
-    pool: rayon::ThreadPool,
+    pub pool: rayon::ThreadPool,
+    pub instruments: Option<Instruments>,
     pub journal: Mutex<Journal>,
 }
 
@@ -26,13 +30,25 @@ pub struct Run {
     pub is_strict: bool,
 }
 
+/// What a kernel may do through a parameter.
+#[derive(Clone, Copy)]
+pub struct Usage {
+    pub reads: bool,
+    pub writes: bool,
+}
+
 impl Workshop {
-    pub fn new(translator: Translator<'static>, ptxas: Option<Ptxas>, cores: usize) -> anyhow::Result<Self> {
+    pub fn new(
+        translator: Translator<'static>,
+        ptxas: Option<Ptxas>,
+        instruments: Option<Instruments>,
+        cores: usize,
+    ) -> anyhow::Result<Self> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(cores).stack_size(8 << 20).build()?;
-        Ok(Self { translator, ptxas, pool, journal: Mutex::default() })
+        Ok(Self { translator, ptxas, pool, instruments, journal: Mutex::default() })
     }
 
-    pub fn translate<T: Send>(&self, work: impl FnOnce(&Translator<'static>) -> T + Send) -> T {
+    fn translate<T: Send>(&self, work: impl FnOnce(&Translator<'static>) -> T + Send) -> T {
         self.pool.install(|| work(&self.translator))
     }
 
@@ -41,6 +57,29 @@ impl Workshop {
             // The program may have closed it.
             _ = std::io::stderr().write_all(format!("recubin: {text}\n").as_bytes());
         }
+    }
+
+    fn lift(&self, module: &Module, kernel: Option<&Kernel>) -> Result<Vec<u8>, String> {
+        let lifted = self.translate(|translator| translator.lift(&part(&module.cubin, kernel)));
+        let lifted = lifted.map_err(|error| error.to_string())?;
+        let refusal = lifted.refusals().next().map(|(_, refusal)| refusal.to_string());
+        refusal.map_or(Ok(lifted.output.0), Err)
+    }
+
+    /// For each parameter: anything, unless LLVM has proved that it is a pointer that is only read or only written.
+    pub fn usages(&self, module: &Module, kernel: &Kernel) -> Vec<Usage> {
+        let session = Session::default();
+        let lifted = self.lift(module, Some(kernel)).ok().and_then(|ir| session.parse(&ir).ok());
+        let function = lifted.as_ref().and_then(|lifted| lifted.get_function(&kernel.name));
+        let usage = |number| {
+            let kind = Attribute::get_named_enum_kind_id;
+            let has = |name| {
+                function.is_some_and(|it| it.get_enum_attribute(AttributeLoc::Param(number), kind(name)).is_some())
+            };
+            let may_not = |name| !has("byval") && (has(name) || has("readnone"));
+            Usage { reads: !may_not("writeonly"), writes: !may_not("readonly") }
+        };
+        (0..kernel.parameters.len() as u32).map(usage).collect()
     }
 
     /// PTX runs on the CPU by way of machine code.
@@ -97,10 +136,7 @@ impl Tools for Run {
     }
 
     fn lift(&self, module: &Module, kernel: Option<&Kernel>) -> Result<Vec<u8>, String> {
-        let lifted = self.workshop.translate(|translator| translator.lift(&part(&module.cubin, kernel)));
-        let lifted = lifted.map_err(|error| error.to_string())?;
-        let refusal = lifted.refusals().next().map(|(_, refusal)| refusal.to_string());
-        refusal.map_or(Ok(lifted.output.0), Err)
+        self.workshop.lift(module, kernel)
     }
 
     fn runs_on(&self, image: &[u8], gpu: Arch) -> bool {

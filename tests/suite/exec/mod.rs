@@ -1,5 +1,6 @@
 //! `recubin exec` on real programs. The path for GPUs runs over the CPU's stand-in, acting as an sm_90 GPU.
 
+mod instruments;
 mod programs;
 
 use std::os::unix::process::ExitStatusExt;
@@ -40,7 +41,10 @@ fn a_program_for_sm_52_runs_on_the_cpu_and_is_reported() {
     let copies = json!([["host-to-device", 2, 4008], ["device-to-host", 2, 4004]]);
     assert_eq!(columns(&report["copies"], &["direction", "copies", "bytes"]), copies);
     let flows = columns(&report["dataflow"], &["from", "to", "buffers"]);
-    assert!(flows.as_array().unwrap().contains(&json!(["scale", "sum", ["buffer 2"]])), "{flows}");
+    assert_eq!(
+        flows,
+        json!([["(host)", "scale", ["buffer 1"]], ["scale", "(host)", ["buffer 2"]], ["scale", "sum", ["buffer 2"]]])
+    );
     assert!(sandbox.text("run.html").contains("8,1,1 blocks of 128,1,1"));
 
     let memory = sandbox.recubin(&format!("{CPU} ./program memory"), 0).stdout;
@@ -127,6 +131,17 @@ fn python_loads_a_cubin_through_nvidias_bindings() {
             .ends_with("CUDA_ERROR_NO_BINARY_FOR_GPU\n")
     );
     assert_eq!(sandbox.recubin(&on_gpu("python3 bindings.py"), 0).stdout, "999000.0\n");
+}
+
+#[test]
+fn the_scripts_pass_their_linter_and_type_checker() {
+    let (mut sandbox, scripts) = (Sandbox::new(), concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/exec"));
+    sandbox.set("PYTHONPATH", locate("mypy").unwrap().parent().unwrap());
+    let (ruff, mypy) =
+        (format!("check --no-cache --line-length 120 --select E,F,B {scripts}"), format!("-m mypy --strict {scripts}"));
+    for checked in [sandbox.run(locate("ruff").unwrap(), &ruff), sandbox.run("python3", &mypy)] {
+        assert_eq!(checked.status, Some(0), "{checked:#?}");
+    }
 }
 
 #[test]

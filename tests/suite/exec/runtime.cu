@@ -176,6 +176,7 @@ int main(int, char** arguments) {
   if (is("family")) family();
   if (is("crash")) last_scaled(), raise(SIGSEGV);
   if (is("overrun") || is("unwritten")) {
+    // The last element is missing, or else is never written.
     MUST(cudaMalloc(&blank, sizeof(int) * (N - is("overrun"))));
     scale<<<8, 128>>>(numbers(), blank, N - is("unwritten"));
     sum<<<8, 128, 128 * sizeof(int)>>>(blank, N - is("overrun"));

@@ -14,7 +14,8 @@ use crate::table::Table;
 /// The functions that we call.
 pub const USED: &str = "cuInit cuDeviceGetCount cuDeviceGetAttribute cuCtxGetCurrent cuCtxGetDevice cuCtxSynchronize \
     cuStreamIsCapturing cuMemAlloc_v2 cuMemFree_v2 cuMemcpyHtoD_v2 cuMemcpyDtoH_v2 cuModuleLoadData cuLibraryLoadData \
-    cuModuleGetFunction cuModuleGetGlobal_v2 cuLibraryGetGlobal cuFuncSetAttribute cuLaunchKernel";
+    cuModuleGetFunction cuModuleGetGlobal_v2 cuLibraryGetGlobal cuFuncSetAttribute cuLaunchKernel \
+    cuMemHostRegister_v2 cuMemHostGetDevicePointer_v2";
 
 /// What has been learnt of a process's driver.
 #[derive(Default)]

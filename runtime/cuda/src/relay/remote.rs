@@ -6,8 +6,10 @@
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
+use memmap2::MmapRaw;
+use recubin_attach::memory_file;
 use recubin_binary::{Arch, Space};
-use recubin_runtime::{Device, Error, Launch, ModuleId, Result};
+use recubin_runtime::{Device, Error, Launch, ModuleId, Result, Ring, channel::RING_SIZE};
 
 use super::driver::{Driver, OUT};
 use crate::Module;
@@ -15,7 +17,11 @@ use crate::code::Code;
 
 /// The modules that watchers have loaded, with their variables once those are known.
 #[derive(Default)]
-pub struct Twins(Vec<(u64, Option<Vec<Pair>>)>);
+pub struct Twins {
+    modules: Vec<(u64, Option<Vec<Pair>>)>,
+    /// The memory through which their kernels talk to us, and its address in the program.
+    ring: Option<(MmapRaw, u64)>,
+}
 
 /// A variable of the program's, and its twin.
 #[derive(Clone, Copy)]
@@ -63,7 +69,7 @@ impl<'a> Remote<'a> {
 
     fn handle(&self, module: ModuleId) -> Result<u64> {
         self.twins
-            .0
+            .modules
             .get(module.0)
             .map(|(handle, _)| *handle)
             .ok_or_else(|| Error::Usage("there is no such module".into()))
@@ -82,8 +88,8 @@ impl<'a> Remote<'a> {
                 home.cubin.variables.iter().filter(|it| matches!(it.space, Space::Global | Space::Constant(_)));
             variables.filter_map(|variable| pair(&variable.name)).collect()
         };
-        let pairs = self.twins.0[module.0].1.clone().unwrap_or_else(find);
-        self.twins.0[module.0].1.insert(pairs).clone()
+        let pairs = self.twins.modules[module.0].1.clone().unwrap_or_else(find);
+        self.twins.modules[module.0].1.insert(pairs).clone()
     }
 
     fn contents(&self, address: u64, size: usize) -> Result<Vec<u8>> {
@@ -101,6 +107,15 @@ impl<'a> Remote<'a> {
         let changes = merged.iter_mut().zip(after).zip(before).filter(|((_, after), before)| after != *before);
         changes.for_each(|((byte, after), _)| *byte = after);
         self.write(pair.original, &merged)
+    }
+
+    /// Makes memory that this process, the program and the device all have.
+    fn map_ring(&self) -> crate::code::Result<(MmapRaw, u64)> {
+        const PORTABLE_AND_MAPPED: u64 = 3;
+        let register =
+            |at| self.driver.run("cuMemHostRegister_v2", &[at, RING_SIZE as u64, PORTABLE_AND_MAPPED]).map(|()| at);
+        let file = memory_file(RING_SIZE as u64)?;
+        Ok((MmapRaw::map_raw(&file)?, self.driver.call.map_file(&file, None, register)??))
     }
 
     fn start(&self, function: u64, Launch { grid, block, shared }: Launch, parameters: &[u8]) -> crate::code::Result {
@@ -158,13 +173,25 @@ impl Device for Remote<'_> {
 
     fn load(&mut self, image: &[u8]) -> Result<ModuleId> {
         let [handle] = self.idle()?.get_with("cuModuleLoadData", &[OUT], image).map_err(failed("load the module"))?;
-        self.twins.0.push((handle, None));
-        Ok(ModuleId(self.twins.0.len() - 1))
+        self.twins.modules.push((handle, None));
+        Ok(ModuleId(self.twins.modules.len() - 1))
     }
 
     fn variable(&self, module: ModuleId, name: &str) -> Result<(u64, usize)> {
         let found = self.driver.get_with("cuModuleGetGlobal_v2", &[OUT, OUT, self.handle(module)?], name.as_bytes());
         found.map(|[address, size]| (address, size as usize)).map_err(failed("find the variable"))
+    }
+
+    #[allow(unsafe_code)]
+    fn ring(&mut self) -> Result<Ring> {
+        let (driver, failed) = (self.idle()?, failed("map the host's memory"));
+        let on_device = |address| driver.get("cuMemHostGetDevicePointer_v2", &[OUT, address, 0]);
+        // The driver forgets the memory when the context ends that registered it.
+        let known = self.twins.ring.take().filter(|(_, address)| on_device(*address).is_ok());
+        let ring = known.map_or_else(|| self.map_ring(), Ok).map_err(&failed)?;
+        let (map, address) = self.twins.ring.insert(ring);
+        // SAFETY: the map starts at a page, is used for nothing else, and outlives this device, which borrows it.
+        on_device(*address).map(|[address]| unsafe { Ring::new(address, map.as_mut_ptr()) }).map_err(failed)
     }
 
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use recubin_binary::Arch;
-use recubin_runtime::{Cpu, Device, Launch, ModuleId, Result};
+use recubin_runtime::{Cpu, Device, Host, Launch, ModuleId, Result};
 
 /// What it loads shares the variables of `home`.
 pub struct Beside<'a> {
@@ -46,5 +46,16 @@ impl Device for Beside<'_> {
 
     fn launch(&mut self, module: ModuleId, kernel: &str, launch: Launch, parameters: &[u8]) -> Result<Duration> {
         self.cpu.launch(module, kernel, launch, parameters)
+    }
+
+    fn serve(
+        &mut self,
+        module: ModuleId,
+        kernel: &str,
+        launch: Launch,
+        parameters: &[u8],
+        host: &dyn Host,
+    ) -> Result<Duration> {
+        self.cpu.serve(module, kernel, launch, parameters, host)
     }
 }

@@ -119,14 +119,15 @@ pub unsafe extern "C" fn leave(slot: &Slot, frame: *const Frame, count: usize) {
     if thread.make_room(ring, head + size) {
         let tag = frame.process >> 32 << 32 | frame.flags | thread.flags.take() | u64::from(slot.symbol.load(Relaxed));
         let (wall, cpu) = (end - frame.start, thread.cpu(end).saturating_sub(frame.cpu));
-        let counted = counters.iter().zip(frame.counters).map(|(after, before)| after.saturating_sub(before));
+        let counted = counters.iter().zip(&frame.counters).map(|(after, &before)| after.saturating_sub(before));
         let mut position = head as usize;
-        let put = |word| {
+        let mut put = |word| {
             ring.words[position % RING_WORDS].store(word, Relaxed);
             position += 1;
         };
-        let fixed = [tag, frame.start, wall, cpu.min(wall), thread.overhead.take()];
-        fixed.into_iter().chain(counted.take(ring.counter_count)).chain(captures.iter().copied()).for_each(put);
+        [tag, frame.start, wall, cpu.min(wall), thread.overhead.take()].into_iter().for_each(&mut put);
+        counted.take(ring.counter_count).for_each(&mut put);
+        captures.iter().copied().for_each(put);
         ring.state.head.store(head + size, Release);
         if (head ^ (head + size)) >= RING_WORDS as u64 / 4 {
             wake(ring.board);
@@ -150,12 +151,15 @@ impl Thread {
         cpu + now.saturating_sub(wall)
     }
 
+    #[cold]
+    #[inline(never)]
     fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
         let (before, result) = (clock(MONOTONIC), work());
         self.overhead.set(self.overhead.get() + (clock(MONOTONIC) - before));
         result
     }
 
+    #[inline(always)]
     fn counters(&self) -> [u64; MAX_COUNTERS] {
         let mut group = [0; 1 + MAX_COUNTERS];
         if let Some(Held { counters: Some(file), counter_count, .. }) = self.ring.get() {
@@ -166,6 +170,7 @@ impl Thread {
     }
 
     /// Waits until the ring can take words up to `end`. Fails if nothing reads it any more.
+    #[inline(always)]
     fn make_room(&self, ring: Held, end: u64) -> bool {
         let fits = || end - ring.state.tail.load(Acquire) <= RING_WORDS as u64;
         let wait = || {
