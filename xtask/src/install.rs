@@ -33,7 +33,10 @@ fn ports(recubin: &Path) -> Result<()> {
     let mut cuobjdump = Command::new(recubin_toolchain::locate("cuobjdump-13")?);
     let listing = output(cuobjdump.args(["--dump-elf", "new.cubin"]).current_dir(&place))?;
     ensure!(listing.contains("sm=120") && listing.contains(".text.dot"), "the port lacks `dot` for sm_120:\n{listing}");
-    println!("{} ports the example", recubin.display());
+    let mut exec = Command::new(recubin);
+    let maps = output(exec.env_clear().args(["exec", "/bin/cat", "/proc/self/maps"]).current_dir(&place))?;
+    ensure!(maps.contains("/shim.so") && !maps.contains("LLVM"), "exec does not attach:\n{maps}");
+    println!("{} ports the example, and attaches to a program", recubin.display());
     Ok(())
 }
 

@@ -5,6 +5,7 @@
 //! [`Report`] shows both. The method is that of Matoga et al., "A flexible shared library profiler for early estimation
 //! of performance gains in heterogeneous systems" (HPCS 2013).
 
+mod clock;
 mod counters;
 mod curve;
 mod estimate;

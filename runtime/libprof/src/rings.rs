@@ -10,7 +10,7 @@ use nix::libc;
 use recubin_attach::abi::{Board, MAX_RINGS, RING_WORDS, RINGS, RINGS_START};
 use recubin_attach::{memory_file, path_for_others};
 
-use crate::Counter;
+use crate::{Counter, clock};
 
 /// They are emptied at least this often, so that a thread that writes slowly never finds its ring full.
 const PAUSE: libc::timespec = libc::timespec { tv_sec: 0, tv_nsec: 100_000_000 };
@@ -50,6 +50,7 @@ impl Rings {
         let bell = Bell(Arc::new(MmapRaw::map_raw(&file)?));
         let board = bell.board();
         board.reader.store(std::process::id(), Relaxed);
+        board.tick.store(clock::tick(), Relaxed);
         board.counter_count.store(counters.len() as u32, Relaxed);
         let events = counters.iter().flat_map(|counter| counter.event);
         board.counters.as_flattened().iter().zip(events).for_each(|(place, number)| place.store(number, Relaxed));
@@ -64,6 +65,11 @@ impl Rings {
     pub fn wait(&mut self) {
         self.bell.futex(libc::FUTEX_WAIT, self.heard);
         self.heard = self.bell.board().bell.load(Acquire);
+    }
+
+    /// The time as records have it.
+    pub fn now(&self) -> u64 {
+        clock::now(self.bell.board().tick.load(Relaxed))
     }
 
     /// How many have been used.

@@ -2,7 +2,6 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap, time::Duration};
 
-use nix::time::ClockId;
 use recubin_attach::abi::{MAX_COUNTERS, record};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -116,11 +115,7 @@ impl<'a> Tally<'a> {
     /// Counts the calls that ended before now, in the order of their ends. So one that makes a handle comes before any
     /// that uses it, whichever threads they are on.
     pub fn take(&mut self, rings: &Rings, is_last: bool) {
-        let now = ClockId::CLOCK_MONOTONIC
-            .now()
-            .ok()
-            .filter(|_| !is_last)
-            .map_or(u64::MAX, |it| Duration::from(it).as_nanos() as u64);
+        let now = if is_last { u64::MAX } else { rings.now() };
         let mut pending = std::mem::take(&mut self.rings);
         pending.resize_with(rings.count().max(pending.len()), Pending::default);
         pending.iter_mut().enumerate().for_each(|(number, ring)| rings.empty(number, &mut ring.words));

@@ -138,6 +138,8 @@ pub struct Board {
     pub counter_count: AtomicU32,
     /// Each counter's type and number for `perf_event_open`.
     pub counters: [[AtomicU32; 2]; MAX_COUNTERS],
+    /// The nanoseconds in 2^32 ticks of [`time_stamp`], or 0 if calls are timed by `CLOCK_MONOTONIC`.
+    pub tick: AtomicU64,
     /// Calls that could not be recorded.
     pub lost: AtomicU64,
     /// Threads that were denied the counters.
@@ -147,6 +149,21 @@ pub struct Board {
 }
 
 const _: () = assert!(size_of::<Board>() <= RINGS_START);
+
+/// The processor's time stamp counter.
+#[allow(unsafe_code)]
+pub fn time_stamp() -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every such processor has it.
+    return unsafe { core::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+/// A time stamp in nanoseconds, given [`Board::tick`].
+pub fn nanoseconds(time_stamp: u64, tick: u64) -> u64 {
+    ((u128::from(time_stamp) * u128::from(tick)) >> 32) as u64
+}
 
 /// The state of a ring. Positions count words, and never wrap.
 #[repr(C, align(128))]
@@ -163,7 +180,7 @@ pub struct Ring {
 pub mod record {
     /// The symbol's number in bits 0 to 15, the flags, and the process in the upper half.
     pub const TAG: usize = 0;
-    /// When the call began, in nanoseconds of `CLOCK_MONOTONIC`.
+    /// When the call began, in nanoseconds.
     pub const START: usize = 1;
     /// The nanoseconds that it took.
     pub const WALL: usize = 2;

@@ -1,6 +1,7 @@
 """Runs the example's dot product through NVIDIA's Python bindings for the driver."""
 
 import ctypes
+import sys
 from array import array
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,7 @@ def upload(values: list[float]) -> int:
 must(driver.cuInit(0))
 context = must(driver.cuDevicePrimaryCtxRetain(must(driver.cuDeviceGet(0))))
 must(driver.cuCtxSetCurrent(context))
-module = must(driver.cuModuleLoadData(Path("dot.cubin").read_bytes()))
+module = must(driver.cuModuleLoadData(Path(sys.argv[1]).read_bytes()))
 dot = must(driver.cuModuleGetFunction(module, b"dot"))
 buffers = [upload([float(i) for i in range(COUNT)]), upload([2.0] * COUNT), upload([0.0])]
 arguments = ((*buffers, COUNT), (*[ctypes.c_void_p] * 3, ctypes.c_int))

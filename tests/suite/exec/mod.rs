@@ -123,14 +123,18 @@ fn python_loads_a_cubin_through_nvidias_bindings() {
     let mut sandbox = Sandbox::new();
     sandbox.set("PYTHONPATH", locate("cuda-bindings").unwrap().parent().unwrap());
     sandbox.write("bindings.py", include_str!("bindings.py"));
-    assert_eq!(sandbox.recubin(&format!("{CPU} python3 bindings.py"), 0).stdout, "999000.0\n");
+    assert_eq!(sandbox.recubin(&format!("{CPU} python3 bindings.py dot.cubin"), 0).stdout, "999000.0\n");
     assert!(
         sandbox
-            .recubin("exec --act-as sm_90 python3 bindings.py", 1)
+            .recubin("exec --act-as sm_90 python3 bindings.py dot.cubin", 1)
             .stderr
             .ends_with("CUDA_ERROR_NO_BINARY_FOR_GPU\n")
     );
-    assert_eq!(sandbox.recubin(&on_gpu("python3 bindings.py"), 0).stdout, "999000.0\n");
+    assert_eq!(sandbox.recubin(&on_gpu("python3 bindings.py dot.cubin"), 0).stdout, "999000.0\n");
+    sandbox.recubin("port dot.cubin --to sm_70 -o dot.ptx", 0);
+    assert_eq!(sandbox.recubin(&format!("{CPU} python3 bindings.py dot.ptx"), 0).stdout, "999000.0\n");
+    let garbage = sandbox.recubin(&format!("{CPU} python3 bindings.py bindings.py"), 1).stderr;
+    assert_eq!(garbage, "recubin: cannot load a module: it is no cubin, fatbin or PTX\nCUDA_ERROR_INVALID_IMAGE\n");
 }
 
 #[test]
@@ -158,6 +162,19 @@ fn a_module_is_ported_when_the_gpu_cannot_load_it() {
     let native = format!("exec --act-as sm_53 -- {RECUBIN} exec --device gpu --json run.json ./program");
     assert_eq!(sandbox.recubin(&native, 0).stdout, "5998000\n");
     assert_eq!(sandbox.json("run.json")["ports"], json!([]));
+}
+
+#[test]
+fn a_library_that_python_opens_is_ported_unless_it_knows_the_gpu() {
+    let sandbox = with_driver_program("-shared -fPIC ");
+    sandbox.write("open.py", "import ctypes, sys\nsys.exit(ctypes.CDLL('./program').main())");
+    assert_eq!(sandbox.recubin(&on_gpu("python3 open.py"), 0).stdout, "5998000\n");
+
+    sandbox.recubin("port dot.cubin --to sm_90 -o native.fatbin", 0);
+    sandbox.write("kernels.fatbin", [sandbox.read("kernels.fatbin"), sandbox.read("native.fatbin")].concat());
+    programs::build_driver_program(&sandbox, "-shared -fPIC ");
+    assert!(sandbox.recubin(&on_gpu("python3 open.py"), 9).stderr.contains("has code for this GPU"));
+    assert_eq!(sandbox.recubin(&on_gpu("--port-all python3 open.py"), 0).stdout, "5998000\n");
 }
 
 #[test]

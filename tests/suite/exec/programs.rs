@@ -61,9 +61,13 @@ pub fn with_runtime_program() -> Sandbox {
 /// `driver.c`, with the kernels of `runtime.cu`.
 pub fn with_driver_program(options: &str) -> Sandbox {
     let sandbox = with_kernels();
+    build_driver_program(&sandbox, options);
+    sandbox
+}
+
+pub fn build_driver_program(sandbox: &Sandbox, options: &str) {
     sandbox.write("driver.c", include_str!("driver.c"));
     let built =
         sandbox.run("cc", &format!("{options}driver.c -I{}/include -o program", locate("cuda-13").unwrap().display()));
     assert_eq!(built.status, Some(0), "{built:#?}");
-    sandbox
 }

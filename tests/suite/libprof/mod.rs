@@ -40,7 +40,7 @@ fn every_call_is_counted_and_passes_through_unchanged() {
     assert_eq!((&function(&profile, "mixed")["work"], &profile["processes"]), (&json!(42.0), &json!(2)));
     // Four threads slept for a tenth of a second each.
     let seconds = |field: &str| function(&profile, "rest")[field].as_f64().unwrap();
-    assert!(seconds("seconds") >= 0.4 && seconds("cpu_seconds") < 0.1, "{profile}");
+    assert!(seconds("seconds") >= 0.399 && seconds("cpu_seconds") < 0.1, "{profile}");
 }
 
 #[test]

@@ -33,6 +33,8 @@ pub struct Thread {
     /// The process for which the rest holds.
     process: Cell<u64>,
     ring: Cell<Option<Held>>,
+    /// The board's.
+    tick: Cell<u64>,
     flags: Cell<u64>,
     /// The frame of the outermost call that is under way, and its start.
     outermost: Cell<(usize, u64)>,
@@ -71,17 +73,18 @@ pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>, 
     if thread.process.replace(process) != process {
         thread.ring.set(None);
         thread.ring.set(claim(process));
+        thread.tick.set(board().map_or(0, |board| board.tick.load(Relaxed)));
         thread.flags.set(record::FIRST);
         thread.reading.set([0; 2]);
     }
     let is_nested = thread.is_in_call(top);
     let (flags, counters) = (if is_nested { record::NESTED } else { 0 }, thread.counters());
-    let mut start = clock(MONOTONIC);
-    if start - thread.reading.get()[0] > CPU_STEP {
+    let mut start = thread.now();
+    if start.saturating_sub(thread.reading.get()[0]) > CPU_STEP {
         let cpu = clock(THREAD_CPU);
-        let before = core::mem::replace(&mut start, clock(MONOTONIC));
+        let before = core::mem::replace(&mut start, thread.now());
         thread.reading.set([start, cpu]);
-        thread.overhead.set(thread.overhead.get() + (start - before));
+        thread.overhead.set(thread.overhead.get() + start.saturating_sub(before));
     }
     frame.write(Frame { start, cpu: thread.cpu(start), flags, process, counters });
     if !is_nested {
@@ -96,11 +99,12 @@ pub extern "C" fn enter(slot: &Slot, frame: &mut core::mem::MaybeUninit<Frame>, 
 ///
 /// `frame` must have been through [`enter`], and `count` words must follow it.
 pub unsafe extern "C" fn leave(slot: &Slot, frame: *const Frame, count: usize) {
-    let (end, thread) = (clock(MONOTONIC), &system::thread().record);
+    let thread = &system::thread().record;
+    let end = thread.now();
     // SAFETY: the caller's promise.
     let (frame, captures) = unsafe { (&*frame, core::slice::from_raw_parts(frame.add(1).cast::<u64>(), count)) };
     let counters = thread.counters();
-    if end - thread.reading.get()[0] > CPU_STEP {
+    if end.saturating_sub(thread.reading.get()[0]) > CPU_STEP {
         thread.reading.set([end, clock(THREAD_CPU)]);
     }
     if frame.flags & record::NESTED == 0 {
@@ -118,14 +122,18 @@ pub unsafe extern "C" fn leave(slot: &Slot, frame: *const Frame, count: usize) {
     let (head, size) = (ring.state.head.load(Relaxed), (record::WORDS + ring.counter_count + count) as u64);
     if thread.make_room(ring, head + size) {
         let tag = frame.process >> 32 << 32 | frame.flags | thread.flags.take() | u64::from(slot.symbol.load(Relaxed));
-        let (wall, cpu) = (end - frame.start, thread.cpu(end).saturating_sub(frame.cpu));
+        let (wall, cpu) = (end.saturating_sub(frame.start), thread.cpu(end).saturating_sub(frame.cpu));
         let counted = counters.iter().zip(&frame.counters).map(|(after, &before)| after.saturating_sub(before));
         let mut position = head as usize;
         let mut put = |word| {
             ring.words[position % RING_WORDS].store(word, Relaxed);
             position += 1;
         };
-        [tag, frame.start, wall, cpu.min(wall), thread.overhead.take()].into_iter().for_each(&mut put);
+        put(tag);
+        put(frame.start);
+        put(wall);
+        put(cpu.min(wall));
+        put(thread.overhead.take());
         counted.take(ring.counter_count).for_each(&mut put);
         captures.iter().copied().for_each(put);
         ring.state.head.store(head + size, Release);
@@ -146,6 +154,10 @@ impl Thread {
         frame > top && (frame - top > NEAR || unsafe { (frame as *const u64).read_volatile() } == start)
     }
 
+    fn now(&self) -> u64 {
+        if self.tick.get() == 0 { clock(MONOTONIC) } else { abi::nanoseconds(abi::time_stamp(), self.tick.get()) }
+    }
+
     fn cpu(&self, now: u64) -> u64 {
         let [wall, cpu] = self.reading.get();
         cpu + now.saturating_sub(wall)
@@ -154,17 +166,16 @@ impl Thread {
     #[cold]
     #[inline(never)]
     fn apart<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (before, result) = (clock(MONOTONIC), work());
-        self.overhead.set(self.overhead.get() + (clock(MONOTONIC) - before));
+        let (before, result) = (self.now(), work());
+        self.overhead.set(self.overhead.get() + (self.now().saturating_sub(before)));
         result
     }
 
     #[inline(always)]
     fn counters(&self) -> [u64; MAX_COUNTERS] {
+        let Some(Held { counters: Some(file), counter_count, .. }) = self.ring.get() else { return [0; MAX_COUNTERS] };
         let mut group = [0; 1 + MAX_COUNTERS];
-        if let Some(Held { counters: Some(file), counter_count, .. }) = self.ring.get() {
-            self.apart(|| system::read(file, group.get_mut(..=counter_count)?));
-        }
+        self.apart(|| system::read(file, group.get_mut(..=counter_count)?));
         let [_, counters @ ..] = group;
         counters
     }
@@ -172,8 +183,8 @@ impl Thread {
     /// Waits until the ring can take words up to `end`. Fails if nothing reads it any more.
     #[inline(always)]
     fn make_room(&self, ring: Held, end: u64) -> bool {
-        let fits = || end - ring.state.tail.load(Acquire) <= RING_WORDS as u64;
-        let wait = || {
+        let fits = move || end - ring.state.tail.load(Acquire) <= RING_WORDS as u64;
+        let wait = move || {
             while !fits() {
                 let (reader, pause) = (ring.board.reader.load(Relaxed), [0_u64, 100_000]);
                 // SAFETY: signal 0 only asks whether the process exists.
