@@ -3,7 +3,7 @@
 
 use std::ffi::{OsStr, OsString, c_int, c_void};
 use std::fs::{self, File};
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::{fs::PermissionsExt, process::ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::sync::Arc;
@@ -51,7 +51,11 @@ impl Session {
             } else if statvfs(&home)?.flags().contains(FsFlags::ST_NOEXEC) {
                 return Err(std::io::Error::other("its file system forbids running code"));
             }
-            let directory = tempfile::Builder::new().prefix("recubin-").tempdir_in(home)?;
+            // Whoever reaches the socket can have files read and kernels run as this user.
+            let directory = tempfile::Builder::new()
+                .prefix("recubin-")
+                .permissions(fs::Permissions::from_mode(0o700))
+                .tempdir_in(home)?;
             let path = directory.path();
             plan.files(path).into_iter().try_for_each(|(name, bytes)| fs::write(path.join(name), bytes))?;
             Ok(Self { directory })

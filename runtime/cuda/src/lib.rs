@@ -1,6 +1,6 @@
 //! Answers the CUDA calls of an attached program, in the recubin process.
 //!
-//! [`StandIn`] takes the place of the driver and of a shared runtime, on the CPU device. [`Relay`] lets calls through to
+//! [`StandIn`] takes the place of the driver and of a shared runtime, on the CPU device. [`Relay`] passes calls to
 //! the real driver, and gives it a port of each module that it could not load. Both leave translation to [`Tools`], and
 //! tell a [`Watcher`] of buffers, copies and launches.
 

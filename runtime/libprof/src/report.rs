@@ -74,8 +74,8 @@ impl Report {
             let [latency, launch, bandwidth, rate] =
                 [1e6 * latency, 1e6 * launch, bandwidth.unwrap_or(0.0), rate.unwrap_or(0.0)].map(short);
             notes.push(format!(
-                "The accelerator is assumed: latency {latency} µs, launch {launch} µs, {bandwidth} bytes and {rate} work a \
-                 second. Describe yours with --model."
+                "The accelerator is assumed: latency {latency} µs, launch {launch} µs, {bandwidth} bytes and {rate} \
+                 work a second. Describe yours with --model."
             ));
         }
         let is_left = |it: &&FunctionProfile| !it.only_plans && !it.sizes.is_empty() && self.estimate_for(it).is_none();

@@ -57,8 +57,8 @@ fn a_program_for_sm_52_runs_on_the_cpu_and_is_reported() {
 #[test]
 fn errors_have_their_codes_and_a_missing_call_is_named_once() {
     let run = with_runtime_program().recubin(&format!("{CPU} ./program errors"), 0);
-    let expected = "MemoryAllocation MemoryAllocation cudaSuccess InvalidDevice InvalidValue InvalidValue InvalidSymbol \
-        NotSupported NotSupported InvalidConfiguration cudaSuccess an illegal memory access was encountered \
+    let expected = "MemoryAllocation MemoryAllocation cudaSuccess InvalidDevice InvalidValue InvalidValue \
+        InvalidSymbol NotSupported NotSupported InvalidConfiguration cudaSuccess an illegal memory access was encountered \
         IllegalAddress cudaSuccess cudaSuccess ";
     assert_eq!(run.stdout.replace("cudaError", "").replace('\n', " "), expected);
     let [missing, fault] = run.stderr.lines().collect::<Vec<_>>()[..] else { panic!("{run:#?}") };
@@ -208,6 +208,8 @@ fn a_program_without_cuda_is_left_as_it_is() {
         let run = sandbox.recubin(&format!("exec --device {device} sh script --json"), 42);
         assert_eq!((&*run.stdout, &*run.stderr, &sandbox.text("open")), ("0\n", "--json\n", &files));
     }
+    sandbox.write("script", "stat -c %a tmp/*");
+    assert_eq!(sandbox.recubin("exec sh script", 0).stdout, "700\n");
     assert!(sandbox.list("tmp").is_empty());
     sandbox.fails("exec --json run.json ./absent", "cannot run ./absent: No such file");
     sandbox.fails("exec --json absent/run.json touch ran", "its directory does not exist");

@@ -22,8 +22,8 @@ pub fn compile(sandbox: &Sandbox, source: &str, runtime: &str) {
     nvcc(sandbox, &format!("program.cu -o program{runtime}"));
 }
 
-/// `runtime.cu` as a program and as a fatbin, for sm_52 alone. The one nvcc that pip has cannot compile for that, so its
-/// PTX goes through an older ptxas, and the result into its host code.
+/// `runtime.cu` as a program and as a fatbin, for sm_52 alone. The one nvcc that pip has cannot compile for that, so
+/// its PTX goes through an older ptxas, and the result into its host code.
 static RUNTIME: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
     let sandbox = Sandbox::new();
     sandbox.write("program.cu", include_str!("runtime.cu"));

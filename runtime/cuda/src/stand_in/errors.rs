@@ -17,8 +17,8 @@ pub const CALLS: Calls = &[
     }),
     ("cuGetExportTable", Nothing, |r| {
         r.note(
-            "the program asks for the driver's private interfaces, which only NVIDIA's driver has, so it needs a GPU. A \
-             statically linked CUDA runtime does that, as in NVIDIA's own libraries; a program built with \
+            "the program asks for the driver's private interfaces, which only NVIDIA's driver has, so it needs a GPU. \
+             A statically linked CUDA runtime does that, as in NVIDIA's own libraries; a program built with \
              `nvcc -cudart shared` does not"
                 .into(),
         );

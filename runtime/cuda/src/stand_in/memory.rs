@@ -145,7 +145,7 @@ impl Request<'_> {
         self.call.map_file(&file, Some(address), |_| ()).map(drop)
     }
 
-    /// Kernels can reach the program's own memory only where it shares a file that it has open. Gives the address there.
+    /// Kernels can reach the program's own memory only where it shares a file that it has open. Gives their address.
     fn map_file_at(&mut self, address: u64, size: u64) -> Option<u64> {
         let mappings = mappings(self.state.id).ok()?;
         let mapping = mappings.iter().find(|it| it.addresses.start == address && it.offset == 0 && it.is_shared)?;

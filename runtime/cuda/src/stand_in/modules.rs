@@ -1,6 +1,6 @@
 //! Modules and libraries, their variables, and what a compiler's code registers before `main`.
 //!
-//! Nothing is translated before it is needed: a module's variables when one is used, and each kernel when it is launched.
+//! Nothing is translated before it is needed: a module's variables when one is used, and a kernel when it is launched.
 
 use std::collections::HashMap;
 use std::sync::Arc;

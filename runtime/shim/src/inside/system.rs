@@ -190,9 +190,10 @@ global_asm!(
 
 pub fn thread() -> &'static Thread {
     let address: *const Thread;
-    // SAFETY: this is the initial-exec sequence for the block above. `Thread` is not `Sync`, so the reference stays here.
+    // SAFETY: it is the initial-exec sequence for the block above. `Thread` is not `Sync`, so the reference stays here.
     unsafe {
-        asm!("mov {0}, fs:0", "add {0}, [rip + recubin_thread@gottpoff]", out(reg) address, options(nostack, pure, readonly));
+        asm!("mov {0}, fs:0", "add {0}, [rip + recubin_thread@gottpoff]",
+            out(reg) address, options(nostack, pure, readonly));
         &*address
     }
 }
