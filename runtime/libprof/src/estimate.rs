@@ -89,7 +89,8 @@ impl Profile {
             let (now, gain) = (overlap * size.seconds, overlap * size.seconds - offloaded);
             saved = [saved[0] + gain, saved[1] + gain.max(0.0), saved[2] + now];
         }
-        saved.map(|saved| self.seconds / (self.seconds - saved).max(1e-9))
+        let ([all, gaining, most], startup) = (saved, if saved[2] > 0.0 { model.startup } else { 0.0 });
+        [all - startup, (gaining - startup).max(0.0), most].map(|saved| self.seconds / (self.seconds - saved).max(1e-9))
     }
 
     /// What the program would gain on an accelerator.
@@ -159,6 +160,9 @@ mod tests {
         let FunctionEstimate { gaining_calls, break_even, .. } = estimate.functions[0];
         let BreakEven { work, is_extrapolated, .. } = break_even.unwrap();
         assert!(gaining_calls == 2 && (2.5e6..2.53e6).contains(&work) && !is_extrapolated, "{work}");
+        let mut late = model.clone();
+        late.startup = 7.0;
+        assert_near(profile(9.0).speedups(&late), [10.0 / 11.804, 1.0, 10.0]);
         // Two threads made the calls side by side.
         assert_near(profile(4.5).speedups(&model), [10.0 / 9.304, 10.0 / 7.604, 10.0 / 5.5]);
     }

@@ -17,6 +17,8 @@ pub struct Model {
     pub bandwidth: Option<f64>,
     /// Seconds for each call.
     pub launch: f64,
+    /// Seconds that a program pays once, if it offloads anything.
+    pub startup: f64,
     /// Work in a second, for functions without figures of their own.
     pub rate: Option<f64>,
     functions: BTreeMap<String, Speed>,
@@ -33,14 +35,14 @@ impl Model {
     /// Round figures for a GPU on PCIe 4.0 x16, with the rate that the profile's spec assumes.
     pub fn assumed(profile: &Profile) -> Self {
         let rate = Some(profile.assumed_rate.unwrap_or(1e12));
-        Self { latency: 10e-6, bandwidth: Some(25e9), launch: 5e-6, rate, functions: BTreeMap::new() }
+        Self { latency: 10e-6, bandwidth: Some(25e9), launch: 5e-6, startup: 0.0, rate, functions: BTreeMap::new() }
     }
 
     /// Reads a model's TOML. What it leaves out costs nothing, and a function with no speed stays on the host.
     pub fn parse(text: &str) -> Result<Self> {
         fields::read(text, |top| {
-            let [_, latency, bandwidth, launch, rate, functions] =
-                top.keys(["format", "latency", "bandwidth", "launch", "rate", "functions"])?;
+            let [_, latency, bandwidth, launch, startup, rate, functions] =
+                top.keys(["format", "latency", "bandwidth", "launch", "startup", "rate", "functions"])?;
             let functions = functions.map(Field::entries).transpose()?.unwrap_or_default();
             if rate.is_none() && functions.is_empty() {
                 return Err(top.error("the model needs a `rate`, or figures for some `functions`"));
@@ -49,6 +51,7 @@ impl Model {
                 latency: latency.map_or(Ok(0.0), Field::number)?,
                 bandwidth: bandwidth.map(Field::positive).transpose()?,
                 launch: launch.map_or(Ok(0.0), Field::number)?,
+                startup: startup.map_or(Ok(0.0), Field::number)?,
                 rate: rate.map(Field::positive).transpose()?,
                 functions: functions
                     .into_iter()

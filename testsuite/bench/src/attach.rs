@@ -106,11 +106,17 @@ impl Bench {
         );
         let run =
             |blas, line: String| once(self.line(&line).env("LD_LIBRARY_PATH", blas)).map(|it| it.wall.as_secs_f64());
+        // With no size the program does nothing but load its library.
+        let idle = |blas| self.line(&format!("env LD_LIBRARY_PATH={blas} ./solvers idle"));
+        let [reference, openblas] = by_turns([idle(REFERENCE), idle(OPENBLAS)], self.args.runs)?;
+        let (startup, model) =
+            (openblas.wall.saturating_sub(reference.wall).as_secs_f64(), self.directory.path().join("model.toml"));
         for (name, size, others) in SOLVERS {
             let (mut predicted, mut measured) = (Vec::new(), Vec::new());
             for _ in 0..self.args.runs {
                 let profile = "recubin libprof --spec blas --no-counters";
                 run(OPENBLAS, format!("{profile} --save-model model.toml ./solvers {name} {others}"))?;
+                fs::write(&model, format!("startup = {startup}\n{}", fs::read_to_string(&model)?))?;
                 run(REFERENCE, format!("{profile} --model model.toml --json calls.json ./solvers {name} {size}"))?;
                 let report: serde_json::Value =
                     serde_json::from_slice(&fs::read(self.directory.path().join("calls.json"))?)?;
