@@ -17,13 +17,18 @@ pub const FOLD: &str = "host.fold";
 /// The tallies of a kernel, each by the index that its calls give.
 #[derive(Clone, Debug, Default)]
 pub struct Tallies {
+    /// Those to which each thread adds 1 as it starts, and nothing else. They take no memory.
+    pub certain: Vec<u32>,
     /// Those outside every loop, for which a thread has 32 bits. They come first in memory.
     pub narrow: Vec<u32>,
     /// Those with 64 bits.
     pub wide: Vec<u32>,
+    /// A tally, and another whose value parts a warp's lanes into groups for it. Each is named by its place in memory.
+    pub parted: Vec<[usize; 2]>,
 }
 
 impl Tallies {
+    /// Whether none takes memory.
     pub fn is_empty(&self) -> bool {
         self.narrow.is_empty() && self.wide.is_empty()
     }
@@ -42,8 +47,18 @@ impl Tallies {
                 call.operand(0).constant().ok_or_else(|| Error::Rejected("a tally has no fixed index".into()))?;
             by_index.entry(index as u32).or_default().push(call);
         }
+        let is_certain = |call: Value| call.block() == Some(graph.blocks[0]) && call.operand(1).constant() == Some(1);
+        let (certain, by_index): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            by_index.into_iter().partition(|(_, calls)| calls.len() == 1 && is_certain(calls[0]));
+        certain.values().for_each(|calls| calls[0].erase());
         let loops = |call: &Value| call.block().is_some_and(|block| looping.contains(&graph.number(block)));
-        let (wide, narrow): (Vec<_>, Vec<_>) = by_index.keys().partition(|index| by_index[index].iter().any(loops));
+        let (wide, narrow): (Vec<u32>, Vec<u32>) = by_index.keys().partition(|index| by_index[index].iter().any(loops));
+        let indices = [&narrow[..], &wide[..]].concat();
+        let parting = |(place, index): (usize, &u32)| {
+            let by = by_index[index][0].operand(2).constant()? as u32;
+            Some([place, indices.iter().position(|&it| it == by)?])
+        };
+        let parted = indices.iter().enumerate().filter_map(parting).collect();
         let places = narrow.iter().map(|index| (index, 32)).chain(wide.iter().map(|index| (index, 64)));
         places.fold(0, |row, (index, bits)| {
             for &call in &by_index[index] {
@@ -53,7 +68,7 @@ impl Tallies {
             }
             row + bits / 32
         });
-        Ok(Self { narrow, wide })
+        Ok(Self { certain: certain.into_keys().collect(), narrow, wide, parted })
     }
 }
 

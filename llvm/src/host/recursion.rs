@@ -1,11 +1,12 @@
 //! Merges the functions that cannot be inlined into the kernel, with a stack in local memory for their frames.
 //!
 //! Threads can then wait inside a recursive function as they can anywhere else. A frame holds the number of the call,
-//! the arguments, and every value that lives across a call or a branch.
+//! the arguments, and every value that lives across a call.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::api::{Block, Editor, Opcode::*, Value};
+use super::graph::Graph;
 use crate::{Error, Result};
 
 /// The stack of a thread. A GPU gives 1 KiB unless asked, but keeps most values in registers.
@@ -63,9 +64,16 @@ pub fn merge(editor: &Editor<'_>, kernel: Value, functions: &[Value], run: impl 
             replace_at_each_use(editor, argument, || editor.load(argument.ty(), place(offset)));
             arguments.push(offset);
         }
+        let graph = Graph::new(function);
+        let own_calls = calls.iter().filter(|(caller, _)| *caller == function);
+        let calling = own_calls.filter_map(|(_, call)| Some(graph.number(call.block()?))).collect();
         for alloca in function.instructions().into_iter().filter(|it| it.is(LLVMAlloca)) {
-            let offset = reserve(editor.allocated_size(alloca).ok_or_else(unsupported)?, alloca.alignment());
-            replace_at_each_use(editor, alloca, || place(offset));
+            if let Some(value) = passing_value(alloca, &graph, &calling) {
+                alloca.replace_uses(editor.before(frame).alloca(value.ty(), 1));
+            } else {
+                let offset = reserve(editor.allocated_size(alloca).ok_or_else(unsupported)?, alloca.alignment());
+                replace_at_each_use(editor, alloca, || place(offset));
+            }
             alloca.erase();
         }
         let returned = function.instructions().into_iter().find(|it| it.is(LLVMRet)).and_then(|it| it.operands().pop());
@@ -109,6 +117,35 @@ pub fn merge(editor: &Editor<'_>, kernel: Value, functions: &[Value], run: impl 
         function.make_external();
     }
     run("globaldce,function(sroa)")
+}
+
+/// A value that `alloca` holds, if it is only read and written whole, and is dead after each of the `calling` blocks.
+fn passing_value(alloca: Value, graph: &Graph, calling: &HashSet<usize>) -> Option<Value> {
+    let held = |user: Value| match user.opcode()? {
+        LLVMLoad => Some(user),
+        LLVMStore => Some(user.operand(0)).filter(|&stored| stored != alloca),
+        _ => None,
+    };
+    let users = alloca.users();
+    let value = held(*users.first()?)
+        .filter(|first| users.iter().all(|&it| held(it).is_some_and(|it| it.ty() == first.ty())))?;
+    let (mut work, mut seen) = (Vec::new(), HashSet::new());
+    for &user in &users {
+        let block = user.block()?;
+        if user.is(LLVMStore) {
+            seen.insert(graph.number(block));
+        } else if block.instructions().into_iter().find(|it| users.contains(it)) == Some(user) {
+            work.extend(&graph.predecessors[graph.number(block)]);
+        }
+    }
+    while let Some(block) = work.pop() {
+        if calling.contains(&block) {
+            return None;
+        } else if seen.insert(block) {
+            work.extend(&graph.predecessors[block]);
+        }
+    }
+    Some(value)
 }
 
 /// Gives each user of a value one of its own, made just before it. None may be a phi.

@@ -107,15 +107,16 @@ impl Follower {
 
     /// The first message is the run's event of number `first`.
     pub fn follow(&mut self, world: &mut World, messages: &[Message], first: u64) {
-        let mut number = first;
-        for run in messages.chunk_by(|x, y| Header(x[0]).block() == Header(y[0]).block()) {
-            let index = Header(run[0][0]).block();
+        let mut done = 0;
+        while let Some(&[header, ..]) = messages.get(done) {
+            let index = Header(header).block();
             let mut block = self.blocks.remove(&index).unwrap_or_else(|| self.start(index));
-            for message in run {
-                if !self.defers(&mut block, message) {
-                    self.event(world, &mut block, message, number);
+            while let Some(message) = messages.get(done).filter(|message| Header(message[0]).block() == index) {
+                match self.defer(&mut block, &messages[done..]) {
+                    0 => self.event(world, &mut block, message, first + done as u64),
+                    count => done += count - 1,
                 }
-                number += 1;
+                done += 1;
             }
             match block.running {
                 0 => self.close_barrier(world, &mut block),
@@ -140,24 +141,33 @@ impl Follower {
         })
     }
 
-    /// Takes the most common event, a plain read of shared memory that was written before the last barrier.
+    /// Takes the most common events, plain reads of shared memory that was written before the last barrier, and returns
+    /// how many of them lead `messages`.
     #[inline]
-    fn defers(&mut self, block: &mut Block, &[header, address, ..]: &Message) -> bool {
-        let header = Header(header);
-        if Event::of(header) == Event::Access(Space::Shared, Direction::Load)
-            && let Some(deferred) = block.deferred.as_mut().filter(|deferred| deferred.len() < MAX_DEFERRED)
-            && let Some(site) = self.sites.get(header.site() as usize).filter(|site| site.is_plain)
-            && block
-                .shared_written
-                .get((address / 64) as usize)
-                .is_some_and(|&it| !(it >> (address % 64)) as u16 & site.needed == 0)
-            && (header.thread() as usize) < self.threads
-        {
-            deferred.push((address as u32, Stamp::new(block.clocks.now, header.site(), header.thread())));
-            self.accesses += 1;
-            return true;
+    fn defer(&mut self, block: &mut Block, messages: &[Message]) -> usize {
+        let is_read = |header: Header| Event::of(header) == Event::Access(Space::Shared, Direction::Load);
+        let Some(deferred) = block.deferred.as_mut().filter(|it| it.len() < MAX_DEFERRED) else { return 0 };
+        if !is_read(Header(messages[0][0])) {
+            return 0;
         }
-        false
+        let (first, sites, written, threads) =
+            (Header(messages[0][0]), &self.sites[..], &block.shared_written[..], self.threads);
+        let is_quiet = |&&[header, address, ..]: &&Message| {
+            let header = Header(header);
+            let (site, written) = (sites.get(header.site() as usize), written.get((address / 64) as usize));
+            (header.tag(), header.block()) == (first.tag(), first.block())
+                && (header.thread() as usize) < threads
+                && site
+                    .zip(written)
+                    .is_some_and(|(site, it)| site.is_plain && !(it >> (address % 64)) as u16 & site.needed == 0)
+        };
+        let (count, now) = (messages.iter().take_while(is_quiet).count(), block.clocks.now);
+        let read = |&[header, address, ..]: &Message| {
+            (address as u32, Stamp::new(now, Header(header).site(), Header(header).thread()))
+        };
+        deferred.extend(messages[..count].iter().map(read));
+        self.accesses += count as u64;
+        count
     }
 
     fn event(&mut self, world: &mut World, block: &mut Block, &[header, address, value, _]: &Message, event: u64) {
@@ -334,7 +344,7 @@ impl Follower {
     }
 
     /// Passes knowledge through an access, if it is atomic or volatile.
-    #[inline]
+    #[inline(always)]
     fn synchronise(&mut self, block: &mut Block, actor: Actor, space: Space, address: u64) {
         match self.scopes[actor.site as usize].and(actor.direction) {
             Some(Direction::Load) => {

@@ -21,14 +21,17 @@ impl Stamp {
         Self(u64::from(time) << 32 | u64::from(site << 10 | thread))
     }
 
+    #[inline]
     pub fn time(self) -> u32 {
         (self.0 >> 32) as u32
     }
 
+    #[inline]
     pub fn site(self) -> u32 {
         self.0 as u32 >> 10
     }
 
+    #[inline]
     pub fn thread(self) -> u32 {
         self.0 as u32 & 1023
     }

@@ -65,15 +65,21 @@ impl Page {
     /// The cells of an aligned access.
     #[inline]
     fn cells(&mut self, address: u64, size: u64) -> std::ops::Range<usize> {
-        if size < 4 && !std::mem::replace(&mut self.has_bytes, true) {
-            self.planes.iter_mut().for_each(|plane| *plane = plane.iter().flat_map(|&stamp| [stamp; 4]).collect());
+        if size < 4 && !self.has_bytes {
+            self.split_words();
         }
         (address % PAGE) as usize >> self.shift()..(address % PAGE + size).min(PAGE) as usize >> self.shift()
+    }
+
+    #[cold]
+    fn split_words(&mut self) {
+        self.planes.iter_mut().for_each(|plane| *plane = plane.iter().flat_map(|&stamp| [stamp; 4]).collect());
+        self.has_bytes = true;
     }
 }
 
 impl Visit<'_> {
-    #[inline]
+    #[inline(always)]
     fn races(&mut self, earlier: Stamp) -> bool {
         let thread = self.stamp.thread();
         !self.order.is_plainly_before(earlier, self.clocks, thread)
@@ -83,7 +89,7 @@ impl Visit<'_> {
             && !self.order.is_handed_on(earlier, self.clocks, thread)
     }
 
-    #[inline]
+    #[inline(always)]
     fn keep_read(&self, page: &mut Page, cell: usize) {
         let is_stale = |read: &Stamp| self.order.is_plainly_before(*read, self.clocks, self.stamp.thread());
         let Some(first) = page.get(READS[0], cell).filter(|read| !is_stale(read)) else {

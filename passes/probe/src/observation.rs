@@ -82,21 +82,25 @@ impl Header {
     pub const BLOCKS: u64 = 1 << 26;
 
     /// What kind of message it is.
+    #[inline]
     pub fn tag(self) -> u8 {
         self.0 as u8
     }
 
     /// The index of the instruction.
+    #[inline]
     pub fn site(self) -> u32 {
         self.0 as u32 >> 8 & (Self::SITES as u32 - 1)
     }
 
     /// The thread's number in its block.
+    #[inline]
     pub fn thread(self) -> u32 {
         (self.0 >> 28) as u32 & 1023
     }
 
     /// The block's number in the grid.
+    #[inline]
     pub fn block(self) -> u32 {
         (self.0 >> 38) as u32
     }

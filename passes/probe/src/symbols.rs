@@ -90,6 +90,7 @@ pub fn fact(name: &str) -> Option<(Fact, &'static str)> {
         "length" => (Fact::Length, "i32"),
         "lanes" => (Fact::Lanes, "i32"),
         "unaligned_lanes" => (Fact::UnalignedLanes, "i32"),
+        "parted_by" => (Fact::PartedBy, "i32"),
         "predicate" => (Fact::Predicate, "i32"),
         "address" => (Fact::Address, "i64"),
         "size" => (Fact::Size, "i32"),

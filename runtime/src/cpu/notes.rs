@@ -19,6 +19,8 @@ pub struct Notes<'a> {
     outbox: Box<[UnsafeCell<Message>]>,
     cells: Vec<Warp>,
     totals: Vec<[u64; 2]>,
+    /// How many blocks are in the totals.
+    blocks: u64,
 }
 
 impl<'a> Notes<'a> {
@@ -29,6 +31,7 @@ impl<'a> Notes<'a> {
             outbox: (0..=if grid.layout.sends { OUTBOX_MESSAGES } else { 0 }).map(|_| UnsafeCell::default()).collect(),
             cells: vec![Warp([0; 32]); warps * (tallies.narrow.len() + 2 * tallies.wide.len())],
             totals: vec![[0; 2]; tallies.narrow.len() + tallies.wide.len()],
+            blocks: 0,
         }
     }
 
@@ -55,10 +58,24 @@ impl<'a> Notes<'a> {
         }
     }
 
+    /// What each lane of a warp has in the tally at `place`.
+    fn lanes(&self, place: usize, warp: usize) -> [u64; 32] {
+        let (narrow, warps) = (self.grid.layout.tallies.narrow.len(), self.grid.launch.threads().div_ceil(32));
+        let Some(wide) = place.checked_sub(narrow) else { return self.cells[place * warps + warp].0.map(u64::from) };
+        let halves = &self.cells[(narrow + 2 * wide) * warps + 2 * warp..];
+        let word = |index: usize| u64::from(halves[index / 32].0[index % 32]);
+        std::array::from_fn(|lane| word(2 * lane) | word(2 * lane + 1) << 32)
+    }
+
     /// Takes the tallies of a block that has ended into the totals.
     pub fn fold(&mut self) {
+        self.blocks += 1;
         let Some(fold) = self.grid.code.fold else { return };
         let (tallies, warps) = (&self.grid.layout.tallies, self.grid.launch.threads().div_ceil(32));
+        for &[place, by] in &tallies.parted {
+            let more = (0..warps).map(|warp| further_groups(self.lanes(place, warp), self.lanes(by, warp)));
+            self.totals[place][1] += more.sum::<u64>();
+        }
         // SAFETY: the cells and the totals have the sizes that these numbers ask for.
         unsafe {
             fold(
@@ -72,9 +89,23 @@ impl<'a> Notes<'a> {
     }
 }
 
+/// The sum of the greatest amount for each key, less the greatest of all.
+fn further_groups(amounts: [u64; 32], keys: [u64; 32]) -> u64 {
+    let (mut groups, mut count) = ([(0, 0); 32], 0);
+    for (amount, key) in amounts.into_iter().zip(keys) {
+        let group = groups[..count].iter().position(|group| group.0 == key).unwrap_or(count);
+        (groups[group], count) = ((key, amount.max(groups[group].1)), count.max(group + 1));
+    }
+    let greatest = groups[..count].iter().map(|group| group.1);
+    greatest.clone().sum::<u64>() - greatest.max().unwrap_or(0)
+}
+
 impl Drop for Notes<'_> {
     fn drop(&mut self) {
-        let tallies = &self.grid.layout.tallies;
+        let (tallies, threads) = (&self.grid.layout.tallies, self.grid.launch.threads() as u64);
+        for &index in &tallies.certain {
+            self.host().tally(index, self.blocks * threads, self.blocks * threads.div_ceil(32));
+        }
         for (&index, &[sum, by_warp]) in tallies.narrow.iter().chain(&tallies.wide).zip(&self.totals) {
             self.host().tally(index, sum, by_warp);
         }

@@ -80,6 +80,8 @@ pub enum Fact {
     Lanes,
     /// The same, or 0 where the warp runs the hook exactly as often as the lane that runs it most.
     UnalignedLanes,
+    /// Qualifies that 0, unless it is all ones: lanes that ran the hook at this site unequally often are counted apart.
+    PartedBy,
     Predicate,
     /// 64 bits. Outside global memory it is an offset.
     Address,

@@ -216,6 +216,7 @@ impl<'a> Machine<'a> {
             Fact::Block => self.i32(site.block),
             Fact::Length => self.i32(scene.marks.lengths[site.block as usize]),
             Fact::Type => self.i32(site.result as u32),
+            Fact::PartedBy => self.i32(u32::MAX),
             Fact::Lanes | Fact::UnalignedLanes => {
                 scene.ballots.iter().find(|ballot| ballot.0 == guard).map(|ballot| ballot.1).unwrap_or_else(|| {
                     let ballot = self.on_group(Op::Vote(Vote::Ballot), &[guard]);
