@@ -7,6 +7,7 @@
 mod builder;
 mod cfg;
 mod cluster;
+mod comparison;
 mod fold;
 mod function;
 mod image;
@@ -23,6 +24,7 @@ mod verify;
 pub use builder::{Builder, Rules};
 pub use cfg::Cfg;
 pub use cluster::{ClusterBarrier, ClusterFact, Overlap};
+pub use comparison::*;
 pub use cranelift_entity::{EntityRef, EntitySet, SecondaryMap};
 pub use function::{Args, Block, BlockData, Function, Node, Terminator, Value};
 pub use image::{Bounds, ImageKind, ImageOp, Shape};

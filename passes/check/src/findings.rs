@@ -45,12 +45,14 @@ struct Group {
     distances: BTreeSet<usize>,
 }
 
+/// The kernel, the site, the kind, the other site and the space.
+type Key = (usize, u32, Kind, Option<u32>, Option<Space>);
+
 #[derive(Default)]
 pub struct Findings {
     /// The numbers of the launch that is running, and of its kernel.
     pub now: (usize, usize),
-    /// By kernel, site, kind, the other site and the space.
-    groups: BTreeMap<(usize, u32, Kind, Option<u32>, Option<Space>), Group>,
+    groups: BTreeMap<Key, Group>,
 }
 
 impl Sighting {

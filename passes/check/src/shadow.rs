@@ -110,10 +110,11 @@ impl Shadow {
     pub fn visit(&mut self, address: u64, size: u64, visit: &mut Visit<'_>, mut race: impl FnMut(Stamp, bool)) {
         let (page, mut reported) = (self.pages.entry(address / PAGE).or_default(), [Stamp::default(); 4]);
         let Manner { direction, scope } = visit.manner;
+        let planes = if direction == Direction::Load { READS[0] } else { 4 };
         for cell in page.cells(address, size) {
-            for plane in 0..if direction == Direction::Load { READS[0] } else { 4 } {
-                if let Some(earlier) = page.get(plane, cell).filter(|&it| it != reported[plane] && visit.races(it)) {
-                    reported[plane] = earlier;
+            for (plane, reported) in reported[..planes].iter_mut().enumerate() {
+                if let Some(earlier) = page.get(plane, cell).filter(|&it| it != *reported && visit.races(it)) {
+                    *reported = earlier;
                     race(earlier, plane < READS[0]);
                 }
             }

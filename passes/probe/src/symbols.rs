@@ -30,8 +30,11 @@ fn named<T: DeserializeOwned>(name: &str) -> Option<T> {
     T::deserialize(name).ok()
 }
 
+/// Clauses, each of which an instruction must match by one term.
+type Selector = Vec<Vec<Term>>;
+
 /// Where the hook of this name goes, unless the name is that of a plain function.
-pub fn hook(symbol: &str) -> Option<Result<(Position, Vec<Vec<Term>>), String>> {
+pub fn hook(symbol: &str) -> Option<Result<(Position, Selector), String>> {
     let (word, clauses) = split(symbol)?;
     let position = match &*word.to_ascii_lowercase() {
         "kernel_entry" => Position::KernelEntry,

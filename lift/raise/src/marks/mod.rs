@@ -140,7 +140,10 @@ pub(crate) fn mark_meetings(kernel: &mut Kernel, program: &Program<'_>) {
                 };
                 // A barrier that orders an access also orders the hooks before that access.
                 let origin = b[effect].origin;
-                let is_own = |&&it: &&Value| matches!(b[it].op, Op::Mark { .. }) && b[it].origin == origin;
+                let precedes = |hook| marks.hooks[usize::from(hook)].position != Position::After;
+                let is_own = |&&it: &&Value| {
+                    matches!(b[it].op, Op::Mark { hook, .. } if precedes(hook)) && b[it].origin == origin
+                };
                 let hooks = b[block].effects.iter().rev().take_while(is_own).count();
                 let others = b[block].effects.len() - hooks;
                 let hooks = b[block].effects.split_off(others);

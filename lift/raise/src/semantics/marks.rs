@@ -135,7 +135,8 @@ impl<'a> Machine<'a> {
 
     /// Has the accesses among the effects from `first` on happen only where they are `allowed`.
     fn skip_access(&mut self, instruction: &Instruction, allowed: Value, first: usize, written: &[Var]) {
-        for effect in self.effects_so_far()[first..].to_vec() {
+        let effects = self.effects_so_far()[first..].to_vec();
+        for effect in effects {
             if matches!(self[effect].op, Op::Load { .. } | Op::Store(_) | Op::Atomic(..) | Op::Async(AsyncOp::Copy(_)))
             {
                 let guard = self[effect].args[0];
