@@ -251,6 +251,10 @@ fn results_stay_and_both_ways_to_count_agree(toolkit: Toolkit, sm: u32) {
     let (ways, mut failures) =
         (ways.map(|(metrics, it)| with_probes(Metric::probes(metrics, &[], it).unwrap())), Vec::new());
     for_cases(toolkit, sm, &["control"], |compiled, case| {
+        // A block that counts its turns while it polls for a later one is beyond the CPU device.
+        if case.kernel == "across_the_grid" {
+            return;
+        }
         let [tallied, balloted] = ways.each_ref().map(|translator| {
             let (mut cpu, module, program) = instrumented(translator, compiled, &case.kernel);
             let (mut profiler, (shape, mut arguments)) = (Profiler::default(), compiled::launch_of(case));

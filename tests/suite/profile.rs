@@ -228,3 +228,15 @@ fn the_summary_leads_with_the_worst_sites_and_needs_no_clang() {
     assert!(sandbox.recubin(&launch.replace("i32:8", "i32:9 --json p.json"), 1).stderr.contains("out-of-bounds read"));
     assert!(!sandbox.path("p.json").exists());
 }
+
+/// A port drops the branch to a division's slow path, so lanes that would have taken it must stay in their group.
+#[test]
+fn lanes_stay_together_through_a_division_by_zero() {
+    for sm in [52, 80] {
+        let sandbox = crate::run::with_vectors();
+        let source = r#"extern "C" __global__ void k(float* z) { z[threadIdx.x] = 1 / (3 / z[threadIdx.x]); }"#;
+        sandbox.compile("in.cubin", source, sm);
+        sandbox.recubin("profile in.cubin --device cpu --grid 1 --block 32 out:z.npy:f32x32 --json out.json", 0);
+        assert_eq!(sandbox.json("out.json")["kernels"][0]["metrics"]["activity_factor"], 1.0);
+    }
+}

@@ -4,7 +4,9 @@
 //! which that would fail. Where the routine is one of ptxas's and the arithmetic is the whole of the known refinement,
 //! the branch goes, and the last multiply-add becomes the operation itself.
 
-use recubin_ir::{Approximation, Block, Builder, FloatMode, Function, Kernel, Op, Rounding, Terminator, Type, Value};
+use recubin_ir::{
+    Approximation, Block, Builder, FloatMode, Function, GroupOp, Kernel, Op, Rounding, Terminator, Type, Value,
+};
 
 type Recogniser = fn(&mut Builder<'_>, Value, FloatMode) -> Option<Value>;
 
@@ -46,7 +48,7 @@ pub fn run(kernel: &mut Kernel) {
                 Some((fast, recognise(&mut b, fast, FloatMode { rounding: Rounding::Nearest, flush })?))
             });
             if let Some(fold) = fold {
-                b[fork].terminator.args_mut()[0] = b.bool(slow_side != 0);
+                decide(&mut b, fork, slow_side != 0);
                 folds.push(fold);
             }
         }
@@ -59,6 +61,16 @@ pub fn run(kernel: &mut Kernel) {
         }
     }
     crate::calls::prune(kernel);
+}
+
+/// Fixes the outcome of the branch that ends `fork`, and of the split of the lanes that goes with it.
+fn decide(b: &mut Builder<'_>, fork: Block, outcome: bool) {
+    let outcome = b.bool(outcome);
+    let condition = std::mem::replace(&mut b[fork].terminator.args_mut()[0], outcome);
+    let split = b[fork].effects.iter().copied().rfind(|&effect| b[effect].op == Op::Group(GroupOp::Split));
+    if let Some(split) = split.filter(|&split| b[split].args[2] == condition) {
+        b[split].args[2] = outcome;
+    }
 }
 
 /// The straight path through `block`: the block that branches into it, its first block, its last, and where it merges.
