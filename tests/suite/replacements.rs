@@ -226,6 +226,8 @@ libgone.so (needed by site/a/ext.so): not found, so not checked
         serde_json::from_str(&sandbox.recubin("info site/a/ext.so --to sm_90 --json", 1).stdout).unwrap();
     assert_eq!([&found["files"][0]["status"], &found["files"][1]["refusals"][0]["kernel"]], ["portable", "dot"]);
     assert!(sandbox.recubin("info site --to sm_53", 0).stdout.contains("0 of 4 files"));
+    sandbox.write("mixed", [module_for(&[90], None), old_module()].concat());
+    assert!(sandbox.recubin("info mixed --to sm_90", 1).stdout.contains("built for this GPU in 1 others"));
     sandbox.fails("info site/a.py --to sm_90", "not a cubin");
     sandbox.fails("info site", "--to");
 }

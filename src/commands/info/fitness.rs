@@ -38,6 +38,7 @@ struct File {
     kind: String,
     status: Status,
     modules: usize,
+    by_machine_code: usize,
     /// The modules that run only because the driver compiles their PTX.
     by_ptx: usize,
     failing_modules: usize,
@@ -98,7 +99,8 @@ impl File {
         let mut sources = Vec::new();
         for (number, (module, placement)) in container.modules.iter().zip(container.placements()?).enumerate() {
             match Need::of(module, placement, gpu, None) {
-                Need::Nothing if module.images.is_empty() || module.cubins().any(|it| runs_on(it.arch, gpu)) => {}
+                Need::Nothing if module.images.is_empty() => {}
+                Need::Nothing if module.cubins().any(|it| runs_on(it.arch, gpu)) => file.by_machine_code += 1,
                 Need::Nothing => file.by_ptx += 1,
                 Need::Idle(_) => {}
                 Need::Port(image) => sources.push((number, image)),
@@ -132,7 +134,7 @@ impl File {
     }
 
     fn print(&self, out: &mut Output) -> Result<()> {
-        let Self { modules, by_ptx, failing_modules, failing_kernels, .. } = self;
+        let Self { modules, by_machine_code, by_ptx, failing_modules, failing_kernels, .. } = self;
         let needed_by = self.needed_by.as_ref().map(|by| format!(" (needed by {})", text(by))).unwrap_or_default();
         write!(out, "{}{needed_by}: ", text(&self.path))?;
         let fails = format!("fails in {failing_modules} of {modules} modules, with {failing_kernels} kernels");
@@ -141,6 +143,9 @@ impl File {
             Status::Runs => writeln!(out, "runs, {by_ptx} of {modules} modules from PTX")?,
             Status::Portable => writeln!(out, "{fails}; can be ported")?,
             Status::Refused => writeln!(out, "{fails}; some would be refused")?,
+        }
+        if self.status != Status::Runs && *by_machine_code > 0 {
+            writeln!(out, "  it was built for this GPU in {by_machine_code} others, so it may never load these here")?;
         }
         let mut causes = BTreeMap::<_, usize>::new();
         for Refused { kernel, cause, .. } in &self.refusals {
