@@ -6,7 +6,7 @@ use recubin_kernels::{
 };
 use recubin_oracle::{Module, Order, Schedule};
 
-use crate::compiled::{Compiled, assert_none, for_generations, interpret, target, translator};
+use crate::compiled::{Compiled, assert_none, compare, for_generations, interpret, target, translator};
 
 for_generations! { ports_agree:
     sm_50_by_11_8 = OLD 50, sm_61_by_12_9 = NEW 61, sm_75_by_11_8 = OLD 75, sm_89_by_12_9 = NEW 89, sm_90_by_12_9 = NEW 90,
@@ -23,6 +23,45 @@ fn ports_agree(toolkit: Toolkit, sm: u32) {
 fn narrow_types_on_a_target_without_them() {
     let narrow = groups().into_iter().filter(|group| ["half", "narrow"].contains(&group.name));
     agree(narrow.collect(), Toolkit::NEW, 89, 50);
+}
+
+/// The oracle has no `f32x2`, so the reference does each half by itself.
+#[test]
+fn pairs_of_singles_agree_with_their_halves() {
+    let forms = [
+        ("add.rn", "ab cd"),
+        ("mul.rz.ftz", "ba cc"),
+        ("fma.rn", "ab dc ba"),
+        ("fma.rm", "aa kk cd"),
+        ("add.rp", "ab kk"),
+        ("mul.rn", "kk cd"),
+        ("fma.rn", "ab cd kk"),
+        ("add.rz", "aa dc"),
+    ];
+    let module = |code: &dyn Fn(&str, &[&str]) -> String| {
+        let kernels = forms.iter().enumerate().map(|(index, (op, pairs))| {
+            let code = code(op, &Vec::from_iter(pairs.split(' ')));
+            format!(
+                ".visible .entry k{index}(.param .u64 rows) {{ .reg .b64 row, r, p0, p1, p2; .reg .f32 a, b, c, d, k, x, y;
+                .reg .b32 t; ld.param.u64 row, [rows]; mov.u32 t, %tid.x; mad.wide.u32 row, t, 16, row;
+                ld.global.v4.f32 {{a, b, c, d}}, [row]; mov.f32 k, 1.5; {code} st.global.v2.f32 [row], {{x, y}}; ret; }}\n"
+            )
+        });
+        ".version 8.8\n.target sm_100\n.address_size 64\n".to_owned() + &kernels.collect::<String>()
+    };
+    let packed = module(&|op, pairs| {
+        let packs = pairs.iter().enumerate().map(|(i, it)| format!("mov.b64 p{i}, {{{}, {}}};", &it[..1], &it[1..]));
+        let operands = ["p0", "p1", "p2"][..pairs.len()].join(", ");
+        format!("{} {op}.f32x2 r, {operands}; mov.b64 {{x, y}}, r;", packs.collect::<String>())
+    });
+    let halves = module(&|op, pairs| {
+        let [x, y] = [0, 1].map(|half| Vec::from_iter(pairs.iter().map(|pair| &pair[half..=half])).join(", "));
+        format!("{op}.f32 x, {x}; {op}.f32 y, {y};")
+    });
+    let compiled = Compiled::new(Toolkit::NEW, &packed, 100);
+    let ported = translator().port(&compiled.cubin, target(90)).unwrap();
+    let modules = [&halves, &ported.output].map(|ptx| Module::parse(ptx).unwrap());
+    assert_none(&compiled.failures(&ported, |kernel| compare(&modules, kernel, 100)));
 }
 
 fn agree(groups: Vec<Group>, toolkit: Toolkit, sm: u32, to: u32) {

@@ -117,11 +117,9 @@ impl Bench {
         fs::write(self.directory.path().join("in.cubin"), bytes)?;
 
         let nvdisasm = self.row(&install("nvdisasm-12.9")?, "in.cubin", None)?;
-        for arguments in [
-            "disasm in.cubin",
-            "lift in.cubin -O0 -o out.bc --keep-going --no-cache",
-            "lift in.cubin -o out.bc --keep-going --no-cache",
-        ] {
+        for arguments in
+            ["disasm in.cubin", "lift in.cubin -O0 -o out.bc --keep-going", "lift in.cubin -o out.bc --keep-going"]
+        {
             self.row(&self.recubin, &format!("{arguments} -j1"), Some(("nvdisasm", nvdisasm)))?;
         }
 
@@ -170,7 +168,10 @@ impl Bench {
         let ratio = yardstick.map(|(name, other)| format!("{:.2}x {name}", timing.wall.div_duration_f64(other.wall)));
         let (name, wall, cpu) = (program.file_name().unwrap_or_default().display(), timing.wall, timing.cpu);
         let (wall, cpu, ratio) = (wall.as_secs_f64(), cpu.as_secs_f64(), ratio.unwrap_or_default());
-        println!("| `{name} {}` | {wall:.3} | {cpu:.3} | {ratio} |", arguments.replace(" --keep-going --no-cache", ""));
+        println!(
+            "| `{name} {}` | {wall:.3} | {cpu:.3} | {ratio} |",
+            arguments.replace(" --keep-going", "").replace(" --no-cache", "")
+        );
         Ok(timing)
     }
 }

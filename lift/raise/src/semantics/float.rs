@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use recubin_ir::{Approximation, Builder, FloatMode, Function, Op, Outcomes, Rounding, Type, Value};
-use recubin_sass::Modifier;
+use recubin_sass::{Modifier, OperandKind};
 
 use super::operands::Destination;
 use super::{Machine, Result};
@@ -61,6 +61,30 @@ fn scaled_product(m: &mut Machine<'_>, destination: Destination, [a, b]: [Value;
 pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
     let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?, m.float(ty)?]);
     finish(m, destination, Op::Fma, &operands)
+}
+
+/// `FADD2`, `FMUL2` and `FFMA2`, on pairs of singles. An operand is a pair in either order, or one single for both.
+pub fn on_pairs(m: &mut Machine<'_>, op: fn(FloatMode) -> Op) -> Result {
+    let (destination, mode, mut sides) = (m.destination()?, m.float_mode(), [Vec::new(), Vec::new()]);
+    while !m.operands.is_empty() {
+        let operand = m.operand()?;
+        let words = match (&*operand.suffixes, operand.kind) {
+            ([Modifier::F32X2, Modifier::HI_LO], _) => [0, 1],
+            ([Modifier::F32X2, Modifier::LO_HI], _) => [1, 0],
+            ([Modifier::F32], _) | ([], OperandKind::Float(_)) => [0, 0],
+            _ => return Err(m.unsupported()),
+        };
+        for (side, word) in sides.iter_mut().zip(words) {
+            side.push(
+                m.signed_float(operand, |m, it| m.word_of(it.kind, word).map(|bits| m.bitcast(bits, Type::F32)))?,
+            );
+        }
+    }
+    for (index, operands) in (0..).zip(sides) {
+        let result = [m.apply(op(mode), &operands)].map(|result| m.bitcast(result, Type::I32));
+        m.write_word(destination, index, result[0]);
+    }
+    Ok(())
 }
 
 /// `d, a, b, P`: the minimum where `P` holds, else the maximum. A NaN wins only under `.NAN`.

@@ -27,7 +27,7 @@ mod phase;
 mod video;
 mod warp;
 
-use recubin_ir::{ClusterBarrier, Overlap, Type, Value};
+use recubin_ir::{ClusterBarrier, Op, Overlap, Type, Value};
 use recubin_sass::{Instruction, Modifier, Opcode};
 
 pub use self::calls::Stack;
@@ -138,6 +138,9 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::FADD | O::UFADD | O::FADD32I => float::add(m, F32),
         O::FMUL | O::UFMUL | O::FMUL32I => float::multiply(m, F32),
+        O::FADD2 => float::on_pairs(m, Op::FAdd),
+        O::FMUL2 => float::on_pairs(m, Op::FMul),
+        O::FFMA2 => float::on_pairs(m, Op::Fma),
         O::FFMA | O::UFFMA | O::FFMA32I => float::fma(m, F32),
         O::FMNMX | O::FMNMX3 | O::UFMNMX => float::min_max(m, F32),
         O::DADD => float::add(m, F64),
