@@ -1,7 +1,7 @@
 //! `check`: the planted bugs, their twins, the record, and the questions that it answers.
 
 use recubin::instrument::check::{Buffer, Checker, Kind, Report};
-use recubin::instrument::{self, Flavour};
+use recubin::instrument::{self, Flavour, marks::Class};
 use recubin::{Device, Launch, Translator};
 use recubin_kernels::{Case, Toolkit, bugs};
 use serde_json::{Value, json};
@@ -120,6 +120,54 @@ fn what_is_written_and_allocated_lasts_from_launch_to_launch() {
         [(unwritten.0, 3), (Kind::OutOfBounds, 7)]
     );
     has(&json!(checker.report().launches[1]), &json!({"accesses": 5000, "reads": [c], "writes": [a]}));
+}
+
+/// In `holes`, all blocks but the first leave a byte and a word unwritten. In `crowd`, all read what one writes.
+const SHORTCUTS: &str = r#"extern "C" __global__ void holes(int* out, int hole) {
+      __shared__ unsigned char bytes[64];
+      __shared__ int4 quads[16];
+      int t = threadIdx.x;
+      if (blockIdx.x == 0 || t != hole) bytes[t] = t, ((int*)quads)[t] = t;
+      __syncthreads();
+      int4 quad = quads[t % 16];
+      out[blockIdx.x * 64 + t] = bytes[63 - t] + quad.x + quad.y + quad.z + quad.w;
+    }
+    extern "C" __global__ void crowd(int* out, int writer) {
+      int found = out[0];
+      __syncthreads();
+      if (blockIdx.x == writer && threadIdx.x == 0) out[0] = 7;
+      if (found == 12345) out[1] = 0;
+    }"#;
+
+/// The checker leaves out reads that can lead to no finding, unless it keeps a record.
+#[test]
+fn the_reads_that_are_left_out_change_no_finding_and_no_count() {
+    const BLOCKS: u64 = 600;
+    for (sm, records) in [(52, false), (80, false), (80, true)] {
+        let compiled = Compiled::from_cuda(Toolkit::NEW, SHORTCUTS, sm);
+        let found = |kernel, arguments: &[u32]| {
+            let (mut cpu, module, _) = instrumented(&checking(Flavour::Cpu), &compiled, kernel);
+            let sheltered = module.sites(kernel).unwrap().iter().filter(|it| it.is(Class::Sheltered));
+            assert_eq!(sheltered.filter(|it| it.opcode == "LDS").count(), if kernel == "holes" { 2 } else { 0 });
+            let out = cpu.allocate(256 * BLOCKS as usize).unwrap();
+            let mut checker = Checker::new(&[], records.then(|| Box::new(std::io::sink()) as _));
+            checker.allocated(Buffer::new(out, 256 * BLOCKS, "out"));
+            checker.written(out, 4);
+            for argument in arguments {
+                let parameters = [&out.to_le_bytes()[..], &argument.to_le_bytes()].concat();
+                checker.launch(&mut cpu, &module, kernel, Launch::linear(BLOCKS as u32, 64), &parameters).unwrap();
+            }
+            let report = checker.finish().unwrap();
+            let mut counts: Vec<_> = report.findings.iter().map(|it| (it.kind, it.count)).collect();
+            counts.sort();
+            (counts, report.accesses)
+        };
+        // Four threads read the word. What the first launch wrote does not count in the second.
+        let unwritten = [1, 4].map(|readers| (Kind::Uninitialized, readers * (BLOCKS - 1))).to_vec();
+        assert_eq!(found("holes", &[64, 5]), (unwritten, 2 * 5 * 64 * BLOCKS - 2 * (BLOCKS - 1)));
+        // The write races with the two reads that were kept, and with every later one.
+        assert_eq!(found("crowd", &[590]), (vec![(Kind::Race, 2 + 9 * 64)], 64 * BLOCKS + 1));
+    }
 }
 
 /// Thread 5 loads the wrong element. Its value reaches `z[41]` through threads 37 and 41.

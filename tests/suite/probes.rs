@@ -23,13 +23,16 @@ fn built_in_probes_are_made_from_their_sources() {
         let source = Probe::HEADER.to_owned() + &std::fs::read_to_string(&path).unwrap();
         let fnv = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
         let (session, hash) = (Session::default(), format!("{:x}", source.bytes().fold(0xcbf2_9ce4_8422_2325, fnv)));
-        if std::env::var_os("RECUBIN_BLESS").is_some() {
+        let is_fresh = || {
+            let built = std::fs::read(path.with_extension("bc")).unwrap_or_default();
+            session.parse(&built).is_ok_and(|built| built.get_source_file_name().to_bytes() == hash.as_bytes())
+        };
+        if std::env::var_os("RECUBIN_BLESS").is_some() && !is_fresh() {
             let module = session.parse(&Probe::read(&path).unwrap().ir).unwrap();
             module.set_source_file_name(&hash);
             std::fs::write(path.with_extension("bc"), bitcode(&module)).unwrap();
         }
-        let built = session.parse(&std::fs::read(path.with_extension("bc")).unwrap()).unwrap();
-        assert_eq!(built.get_source_file_name().to_str(), Ok(&*hash), "{}: run with RECUBIN_BLESS=1", path.display());
+        assert!(is_fresh(), "{}: run with RECUBIN_BLESS=1", path.display());
     }
 }
 

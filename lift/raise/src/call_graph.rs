@@ -40,11 +40,7 @@ fn instructions<'a>(
     program: &'a Program<'_>,
     actions: &'a SecondaryMap<Block, Action>,
 ) -> impl Iterator<Item = &'a Instruction> {
-    let runs = actions.values().flat_map(|action| match action {
-        Action::Run { instructions, .. } => instructions.clone(),
-        _ => 0..0,
-    });
-    runs.filter_map(|index| program.get(index).ok())
+    actions.values().flat_map(Action::instructions).filter_map(|index| program.get(index).ok())
 }
 
 /// The bytes by which `instruction` lowers the stack pointer.

@@ -43,6 +43,13 @@ pub enum Action {
     Nothing,
 }
 
+impl Action {
+    /// The indices of the instructions that it runs.
+    pub fn instructions(&self) -> Range<usize> {
+        if let Self::Run { instructions, .. } = self { instructions.clone() } else { 0..0 }
+    }
+}
+
 /// For each instruction, whether something jumps to it.
 pub fn find_labels(program: &Program<'_>) -> Vec<bool> {
     let operands = program.instructions().filter_map(|(_, instruction)| match instruction.operands.last()?.kind {

@@ -92,13 +92,13 @@ impl<'a> Lifter<'a> {
 
     /// The instructions of one of the cubin's kernels, and of the functions that it needs.
     pub fn sites(&self, source: &binary::Kernel) -> Result<Vec<Site>, Refusal> {
-        Ok(Marks::new(&self.program(source)?, self.lines(), &[]).sites)
+        Ok(Marks::new(&self.program(source)?, self.lines(), &[])?.sites)
     }
 
     /// Lifts a kernel with a mark for each call to one of `hooks`. Also returns its [`Lifter::sites`].
     pub fn marked_kernel(&self, source: &binary::Kernel, hooks: &[Hook]) -> Result<(ir::Kernel, Vec<Site>), Refusal> {
         let mut program = self.program(source)?;
-        program.marks = Some(Marks::new(&program, self.lines(), hooks));
+        program.marks = Some(Marks::new(&program, self.lines(), hooks)?);
         let kernel = translate::kernel(&program)?;
         let has_gates = hooks.iter().any(|hook| hook.position == Position::Gate);
         let flows = if has_gates { marks::survey(&kernel, &program) } else { Vec::new() };

@@ -16,12 +16,31 @@ __device__ struct Bounds {
   u64 count;
   // How far from a buffer an address must be to pass for the heap's. All ones without a heap.
   u64 margin;
+  // All ones if reads that can lead to no finding are to be left out, and otherwise 0.
+  u64 omits;
+  // For each megabyte, by the low bits of its number: a buffer that may lie there.
+  Range likely[256];
 } bounds;
+
+// A sheltered read races with nothing, so the host needs it only if its bytes may never have been written. A cell stands
+// for a word of shared memory: it has its block's number, and then a bit for each byte that the block has written. Blocks
+// share cells, and threads update them in no order, but either only loses bits. The host zeroes them before a launch.
+constexpr u32 STARTS = 1 << 18, MOST_WORDS = 1 << 16;
+alignas(16) __device__ u32 written[STARTS + MOST_WORDS];
+
+PROBE_INLINE u32* cells(u64 address, u64 limit) {
+  return written + u32(block_number()) * (u32(limit + 15) / 16 * 4) % STARTS + address / 4;
+}
+
+PROBE_INLINE u32 owner() { return u32(block_number()) << 4; }
+PROBE_INLINE u32 bytes(u64 address, u32 size) { return size < 4 ? ((1 << size) - 1) << address % 4 : 0xf; }
 
 __device__ u32 workspace_high() __asm__("llvm.nvvm.read.ptx.sreg.envreg1");
 __device__ u32 workspace_low() __asm__("llvm.nvvm.read.ptx.sreg.envreg2");
 
 PROBE_INLINE bool is_allowed(u64 address, u32 size) {
+  const Range likely = bounds.likely[address >> 20 & 255];
+  if (__builtin_expect(likely.start <= address && address < likely.end && likely.end - address >= size, true)) return true;
   const Range* nearest = bounds.buffers;
   for (u64 left = bounds.count; left > 1; left -= left / 2) {
     if (nearest[left / 2].start <= address) nearest += left / 2;
@@ -46,13 +65,37 @@ GATE(load | store | atomic) {
 }
 
 BEFORE(store | atomic) { SEND(ACCESS, value, upper); }
-AFTER(load, !LDGSTS) { SEND(ACCESS, value, upper); }
+AFTER(load, !LDGSTS, !sheltered) { SEND(ACCESS, value, upper); }
 // It may read fewer bytes than it writes.
 AFTER(load, LDGSTS) { SEND(ACCESS, size, 0); }
 AFTER(atomic) { SEND(FETCHED, value, upper); }
 
+AFTER(store | atomic, shared) {
+  u32* cell = cells(address, limit);
+  u32 known = size < 4 && cell[0] >> 4 == owner() >> 4 ? cell[0] : owner();
+  known |= bytes(address, size) & u32(bounds.omits);
+  cell[0] = known;
+  if (size > 4) cell[1] = known;
+  if (size > 8) cell[2] = cell[3] = known;
+}
+
+// The thread counts what it leaves out, and tells at its next barrier or at its end.
+AFTER(load, sheltered) {
+  const u32* cell = cells(address, limit);
+  u32 others = 0xf ^ bytes(address, size), whole = owner() | 0xf, odd = (cell[0] | others) ^ whole;
+  if (size > 4) odd |= cell[1] ^ whole;
+  if (size > 8) odd |= (cell[2] ^ whole) | (cell[3] ^ whole);
+  kept[0]++;
+  if (__builtin_expect(odd == 0, true)) return;
+  kept[0]--;
+  SEND(ACCESS, value, upper);
+}
+
 BEFORE(counted) { probe_send(probe_header(ARRIVED, site), value, 0, 0); }
-AFTER(barrier, !arrival) { probe_send(probe_header(PASSED, site), value, 0, 0); }
-AFTER(fence) { probe_send(probe_header(FENCED, site), 0, 0, 0); }
+AFTER(barrier, !arrival) {
+  probe_send(probe_header(PASSED, site), value, kept[0], 0);
+  kept[0] = 0;
+}
+AFTER(fence, !sheltered) { probe_send(probe_header(FENCED, site), 0, 0, 0); }
 PROBE_HOOK(void, "meeting()") { probe_send(probe_header(MET, site), lanes, 0, 0); }
-KERNEL_EXIT { probe_send(probe_header(EXITED, site), 0, 0, 0); }
+KERNEL_EXIT { probe_send(probe_header(EXITED, site), 0, kept[0], 0); }

@@ -6,7 +6,7 @@ use recubin_probe::Header;
 use recubin_runtime::Message;
 
 use crate::event::{self, Event, Kernel, Note, Stop};
-use crate::findings::{Actor, Sighting};
+use crate::findings::{Actor, Sent, Sighting};
 use crate::inspection::Inspector;
 use crate::launch::{self, World};
 use crate::record::Follower;
@@ -59,20 +59,14 @@ impl Follower for Analysis {
         if self.inspectors.is_empty() {
             return;
         }
-        for (event, message) in (first..).zip(messages) {
+        for (number, message) in (first..).zip(messages) {
             let header = Header(message[0]);
             if let Event::Inspected(index) = Event::of(header)
                 && (header.site() as usize) < self.kernels[shape.kernel].sites.len()
                 && let Some(failure) =
                     self.inspectors.get_mut(index).and_then(|it| it.inspect(message, block_size(shape)? as u64))
             {
-                let actor = Actor {
-                    site: header.site(),
-                    block: header.block(),
-                    thread: header.thread(),
-                    direction: None,
-                    event: Some(event),
-                };
+                let actor = Sent { header, number }.actor(None);
                 self.world.findings.add(
                     Sighting { message: Some(failure), ..Sighting::new(Kind::Assert, actor) },
                     &self.world.buffers,
@@ -94,6 +88,7 @@ impl Analysis {
     /// Ends the launch that is running, if one is.
     pub fn end(&mut self, stop: Option<&Stop>) {
         let (Some(running), Some(shape)) = (self.running.take(), self.shapes.last()) else { return };
+        running.finish(&mut self.world);
         let Kernel { name, sites } = &self.kernels[shape.kernel];
         if !running.is_complete {
             self.notes.insert(format!(
@@ -126,7 +121,7 @@ impl Analysis {
             findings: self.world.findings.report(&self.kernels, &self.shapes),
             watches: self.inspectors.iter().filter(|it| !it.is_assertion).map(|it| it.watch.clone()).collect(),
             launches: self.launches.clone(),
-            accesses: self.launches.iter().map(|launch| launch.accesses).sum(),
+            accesses: self.launches.iter().map(|launch| launch.accesses).fold(0, u64::saturating_add),
             notes: self.notes.iter().cloned().collect(),
         }
     }

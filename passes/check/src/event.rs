@@ -8,6 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::Inspection;
 
+const ACCESS: u8 = 128;
+pub const PASSED: u8 = 193;
+pub const MET: u8 = 195;
+pub const EXITED: u8 = 196;
 /// The tag of the first inspection's registers. The others follow it.
 pub const INSPECTED: u8 = 208;
 
@@ -25,6 +29,7 @@ pub enum Event {
     },
     /// At a barrier for a given number of threads.
     Arrived,
+    /// Its value, like that of an exit, is the number of reads that the thread has left out since its last.
     Passed,
     Fenced,
     /// Lanes of a warp have waited for each other.
@@ -36,20 +41,25 @@ pub enum Event {
 }
 
 impl Event {
+    /// The tag of such an access.
+    pub const fn access(space: Space, direction: Direction) -> u8 {
+        ACCESS | (space as u8) << 2 | direction as u8
+    }
+
     #[inline]
     pub fn of(header: Header) -> Self {
         let tag = header.tag();
         let space = [Space::Global, Space::Shared, Space::Local, Space::Constant][usize::from(tag >> 2 & 3)];
         let direction = [Direction::Load, Direction::Store, Direction::Atomic, Direction::Atomic][usize::from(tag & 3)];
         match tag {
-            128..144 => Self::Access(space, direction),
+            ACCESS..144 => Self::Access(space, direction),
             144..160 => Self::Fetched(space),
             160..192 => Self::Skipped { space, direction, is_misaligned: tag < 176 },
             192 => Self::Arrived,
-            193 => Self::Passed,
+            PASSED => Self::Passed,
             194 => Self::Fenced,
-            195 => Self::Met,
-            196 => Self::Exited,
+            MET => Self::Met,
+            EXITED => Self::Exited,
             INSPECTED.. => Self::Inspected(usize::from(tag - INSPECTED)),
             _ => Self::Foreign,
         }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use recubin_probe::Header;
 use recubin_probe::marks::{Direction, Site, Space};
 
 use crate::event::{self, Buffer, Kernel, coordinates};
@@ -10,6 +11,13 @@ use crate::report::{Finding, Instruction, Kind, Thread};
 
 /// The threads that a finding names.
 const MAX_THREADS: usize = 8;
+
+/// A message, and its number in the run.
+#[derive(Clone, Copy)]
+pub struct Sent {
+    pub header: Header,
+    pub number: u64,
+}
 
 /// A thread at an instruction.
 #[derive(Clone, Copy)]
@@ -53,6 +61,24 @@ pub struct Findings {
     /// The numbers of the launch that is running, and of its kernel.
     pub now: (usize, usize),
     groups: BTreeMap<Key, Group>,
+}
+
+impl Sent {
+    #[inline]
+    pub fn warp(self) -> usize {
+        self.header.thread() as usize / 32
+    }
+
+    /// As a bit.
+    #[inline]
+    pub fn lane(self) -> u32 {
+        1 << (self.header.thread() % 32)
+    }
+
+    pub fn actor(self, direction: Option<Direction>) -> Actor {
+        let Self { header, number } = self;
+        Actor { site: header.site(), block: header.block(), thread: header.thread(), direction, event: Some(number) }
+    }
 }
 
 impl Sighting {

@@ -5,6 +5,7 @@
 //! answers where a value came from, and makes the viewer's page.
 
 mod analysis;
+mod conveyor;
 mod event;
 mod excerpt;
 mod expression;
@@ -23,7 +24,7 @@ use std::fs::File;
 use std::io::{BufReader, Seek, Write};
 
 use recubin_probe::marks::Class;
-use recubin_probe::{Flavour, Instrumented, Interrupt, Listener, Observation, Probe, Probes};
+use recubin_probe::{Flavour, Instrumented, Observation, Probe, Probes};
 use recubin_runtime::{Device, Fault, FaultKind, Launch, Message};
 
 use self::analysis::Analysis;
@@ -125,9 +126,14 @@ impl Checker {
             self.note(&Note::Kernel(kernel.clone()));
             self.analysis.kernels.len() - 1
         });
+        if kernel.sites.iter().any(|site| site.is(Class::Sheltered) && !site.is(Class::Fence)) {
+            let (cells, size) = device.variable(module.module, "recubin_probe_written")?;
+            device.write(cells, &vec![0; size])?;
+        }
         let table = self.set_bounds(device, module)?;
         self.note(&Note::Launch(event::Launch { kernel: number, grid: launch.grid, block: launch.block }));
-        let launched = module.launch(device, &kernel.name, launch, parameters, self);
+        let launched =
+            conveyor::run(self, |listener| module.launch(device, &kernel.name, launch, parameters, listener));
         self.note(&Note::End(launched.as_ref().err().map(|error| match error {
             recubin_probe::Error::Device(recubin_runtime::Error::Fault(fault)) => stop(fault, &kernel, launch),
             _ => Stop { message: error.to_string(), blame: None },
@@ -136,7 +142,8 @@ impl Checker {
         launched.and_then(|observed| Ok(freed.map(|()| observed)?))
     }
 
-    /// Tells the probes where the buffers and the module's variables are. Returns the address of the table.
+    /// Tells the probes where the buffers and the module's variables are, and whether a record needs every access. Returns
+    /// the address of the table.
     fn set_bounds(&mut self, device: &mut dyn Device, module: &Instrumented) -> recubin_runtime::Result<u64> {
         for name in &module.variables {
             let (address, size) = device.variable(module.module, name)?;
@@ -149,9 +156,20 @@ impl Checker {
         let ranges: Vec<u8> = [0, 0].into_iter().chain(buffers).flat_map(u64::to_le_bytes).collect();
         let ((variable, _), table) =
             (device.variable(module.module, "recubin_probe_bounds")?, device.allocate(ranges.len())?);
-        let bounds = [table, ranges.len() as u64 / 16, if module.allocates { HEAP_MARGIN } else { u64::MAX }];
+        let margin = if module.allocates { HEAP_MARGIN } else { u64::MAX };
+        let head = [table, ranges.len() as u64 / 16, margin, if self.writer.is_none() { u64::MAX } else { 0 }];
+        let mut likely = [[0; 2]; 256];
+        for buffer in self.analysis.world.buffers.0.values() {
+            for megabyte in (buffer.address >> 20..=buffer.end() >> 20).take(likely.len()) {
+                let [start, end] = &mut likely[megabyte as usize % 256];
+                if buffer.size > *end - *start {
+                    (*start, *end) = (buffer.address, buffer.end());
+                }
+            }
+        }
+        let bounds: Vec<u8> = head.iter().chain(likely.as_flattened()).flat_map(|word| word.to_le_bytes()).collect();
         device.write(table, &ranges)?;
-        device.write(variable, bounds.map(u64::to_le_bytes).as_flattened())?;
+        device.write(variable, &bounds)?;
         Ok(table)
     }
 
@@ -192,23 +210,6 @@ impl Follower for Checker {
     fn messages(&mut self, messages: &[Message]) {
         self.analysis.messages(messages);
         self.writer.iter_mut().for_each(|writer| writer.messages(messages));
-    }
-}
-
-impl Listener for Checker {
-    fn interrupt(&mut self, Interrupt { name, header, arguments: [a, b, c], .. }: Interrupt<'_>) -> u64 {
-        if let Some(index) = name.strip_prefix("inspect").and_then(|index| index.parse::<u8>().ok()) {
-            self.messages(&[[header.0 & !0xff | u64::from(INSPECTED.saturating_add(index)), a, b, c]]);
-        }
-        0
-    }
-
-    fn receive(&mut self, messages: &[Message]) {
-        self.messages(messages);
-    }
-
-    fn needs_order(&self) -> bool {
-        true
     }
 }
 

@@ -4,6 +4,7 @@
 //! arguments, so a fact that no hook asks for costs nothing. `semantics::marks` places them.
 
 mod dataflow;
+mod shelter;
 mod site;
 
 use recubin_binary::Lines;
@@ -12,6 +13,7 @@ use recubin_sass::{Opcode, Predicate, Register};
 
 pub(crate) use self::dataflow::survey;
 pub use self::site::{Access, Class, Direction, Flow, Line, Scope, Site, Source, Space, ValueType};
+use crate::Refusal;
 use crate::program::Program;
 
 /// A function of a probe, and when to call it.
@@ -110,10 +112,17 @@ pub(crate) struct Marks<'a> {
 }
 
 impl<'a> Marks<'a> {
-    pub fn new(program: &Program<'_>, lines: &Lines, hooks: &'a [Hook]) -> Self {
-        let sites = site::describe(program, lines);
+    pub fn new(program: &Program<'_>, lines: &Lines, hooks: &'a [Hook]) -> Result<Self, Refusal> {
+        let mut sites = site::describe(program, lines);
+        if hooks
+            .iter()
+            .flat_map(|hook| hook.selector.iter().flatten())
+            .any(|it| it.test == Test::Class(Class::Sheltered))
+        {
+            shelter::find(program, &mut sites)?;
+        }
         let lengths = sites.chunk_by(|x, y| x.block == y.block).map(|block| block.len() as u32).collect();
-        Self { hooks, sites, lengths }
+        Ok(Self { hooks, sites, lengths })
     }
 
     /// The hooks at `position`, each with its operation.

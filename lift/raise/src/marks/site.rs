@@ -60,6 +60,9 @@ pub enum Class {
     Fence,
     /// It orders or moves memory in a way that has no [`Access`]: an `mbarrier`, a bulk copy, a cluster's barrier.
     Asynchronous,
+    /// A load from shared memory that barriers part from every write to it, and from every atomic or volatile access.
+    /// Or a fence for the block right after its barrier. Known only if a hook asks for it.
+    Sheltered,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
