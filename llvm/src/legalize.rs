@@ -49,7 +49,7 @@ pub fn legalize<'c>(module: Module<'c>, arch: Arch) -> Result<Module<'c>> {
             match instruction.get_opcode() {
                 // Before sm_60 there is only one scope.
                 InstructionOpcode::AtomicRMW if arch.sm >= 60 => {
-                    if let Some(inline) = system_atomic(&code, instruction) {
+                    if let Some(inline) = inline_atomic(&code, instruction, arch.sm) {
                         replace(&code, instruction, &inline, &operands(instruction)).map_err(bug)?;
                     }
                 }
@@ -121,12 +121,23 @@ fn add_as_numbers<'c>(code: &Code<'c>, offset: InstructionValue<'c>) -> Result<(
     Ok(())
 }
 
-/// LLVM 22 writes every `atomicrmw` with the device's scope, which is too narrow for one that the host takes part in.
-fn system_atomic(code: &Code<'_>, atomic: InstructionValue<'_>) -> Option<Inline> {
+/// LLVM 22 writes every `atomicrmw` with the device's scope, which is too narrow for one that the host takes part in,
+/// and makes a loop of a sum of pairs.
+fn inline_atomic(code: &Code<'_>, atomic: InstructionValue<'_>, sm: u32) -> Option<Inline> {
     let [pointer, value] = operands(atomic)[..] else { return None };
     let is = |value: Val<'_>, ty| value.get_type() == code.ty(ty);
     let space =
         [(Space::Global, ".global"), (Space::Generic, "")].into_iter().find(|it| is(pointer, Type::Ptr(it.0)))?.1;
+    let is_system = code.has_scope(atomic, Scope::System);
+    let inline = |op: String, register: char| Inline {
+        text: format!("atom{}{space}.{op} $0, [$1], $2;", if is_system { ".sys" } else { "" }),
+        constraints: format!("={register},l,{register},~{{memory}}"),
+    };
+    let pairs = [(code.context.f16_type(), "f16x2", 60), (code.context.bf16_type(), "bf16x2", 90)];
+    if let Some((_, name, first)) = pairs.into_iter().find(|it| value.get_type() == it.0.vec_type(2).into()) {
+        let is_sum = atomic.get_atomic_rmw_bin_op() == Some(Rmw::FAdd);
+        return (is_sum && sm >= first).then(|| inline(format!("add.noftz.{name}"), 'r'));
+    }
     let types = [(Type::I32, 'r'), (Type::I64, 'l'), (Type::F32, 'f'), (Type::F64, 'd')];
     let (ty, register) = types.into_iter().find(|it| is(value, it.0))?;
     let op = match atomic.get_atomic_rmw_bin_op()? {
@@ -144,10 +155,7 @@ fn system_atomic(code: &Code<'_>, atomic: InstructionValue<'_>) -> Option<Inline
         Rmw::Xchg => "exch.b",
         _ => return None,
     };
-    code.has_scope(atomic, Scope::System).then(|| Inline {
-        text: format!("atom.sys{space}.{op}{} $0, [$1], $2;", ty.bits()),
-        constraints: format!("={register},l,{register},~{{memory}}"),
-    })
+    is_system.then(|| inline(format!("{op}{}", ty.bits()), register))
 }
 
 fn replace<'c>(

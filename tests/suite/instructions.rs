@@ -64,6 +64,30 @@ fn pairs_of_singles_agree_with_their_halves() {
     assert_none(&compiled.failures(&ported, |kernel| compare(&modules, kernel, 100)));
 }
 
+/// Each thread has a row of 64 bytes. No module here has constant memory.
+#[test]
+fn accesses_and_what_ptxas_puts_round_them() {
+    let wide = "ld.global.v4.b64 {a, b, c, d}, [row];";
+    for (sm, code) in [
+        (120, format!("{wide} st.global.v4.b64 [row+32], {{d, a, c, b}};")),
+        (100, format!("{wide} st.global.v2.b64 [row+32], {{c, a}};")),
+        (120, format!("{wide} st.global.v2.b64 [row+32], {{b, c}}; st.global.b64 [row+48], a;")),
+        (52, "isspacep.global p, row; @p st.b32 [row], t;".into()),
+        (86, "isspacep.global p, row; @p st.b32 [row], t; prefetch.global.L2::evict_last [row];".into()),
+        (61, "mov.u64 a, %clock64; mov.u64 b, %clock64; setp.le.u64 p, a, b; @p st.b32 [row], t;".into()),
+    ] {
+        let source = format!(
+            ".version 8.8\n.target sm_{sm}\n.address_size 64\n.visible .entry k(.param .u64 rows) {{
+            .reg .b64 row, a, b, c, d; .reg .b32 t; .reg .pred p;
+            ld.param.u64 row, [rows]; mov.u32 t, %tid.x; mad.wide.u32 row, t, 64, row; {code} ret; }}"
+        );
+        let compiled = Compiled::new(Toolkit::NEW, &source, sm);
+        let ported = translator().port(&compiled.cubin, target(90)).unwrap();
+        let modules = [&source, &ported.output].map(|ptx| Module::parse(ptx).unwrap());
+        assert_none(&compiled.failures(&ported, |kernel| compare(&modules, kernel, sm)));
+    }
+}
+
 fn agree(groups: Vec<Group>, toolkit: Toolkit, sm: u32, to: u32) {
     let (translator, mut failures) = (translator(), Vec::new());
     for group in groups {

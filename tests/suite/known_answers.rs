@@ -52,6 +52,12 @@ fn assert_same_interface(original: &Cubin, ported: &Cubin) {
     }
 }
 
+#[test]
+fn packed_sums_on_targets_without_them() {
+    let suite = suites().into_iter().find(|suite| suite.name == "atomic").unwrap();
+    assert_none(&[52, 80].map(|to| gives_the_answers(&suite, Toolkit::NEW, 90, target(to))).concat());
+}
+
 /// The schedules would prove nothing if the source's own PTX passed under them.
 #[test]
 fn a_plain_recompile_of_lockstep_code_fails() {

@@ -348,6 +348,9 @@ pub enum Fence {
 pub enum AtomicOp {
     /// On integers or floats. As in PTX, an `F32` sum in global memory flushes subnormals.
     Add,
+    /// On the two halves or bfloats in a word, each by itself.
+    AddHalves,
+    AddBrains,
     Min(Sign),
     Max(Sign),
     /// Wraps to zero past the operand.

@@ -15,6 +15,8 @@ pub enum Slot {
     Window(Window, Word),
     /// The default cache policy of global accesses, which has no effect on results.
     CachePolicy,
+    /// How often sm_6x reads a 64-bit clock again because its upper word changed meanwhile.
+    ClockRetries,
     /// The reciprocal of a cluster's size, as a float.
     ClusterScale(Axis),
 }
@@ -103,6 +105,7 @@ const MAXWELL_SLOTS: &[(u32, &[Slot])] = &[
     (0xd0, &window(Window::Constant)),
     (0xfc, &[Slot::Special(Special::DynamicSharedSize)]),
     (0x100, &[Slot::Window(Window::Shared, Word::High), Slot::Window(Window::Local, Word::High)]),
+    (0x10c, &[Slot::ClockRetries]),
 ];
 
 const VOLTA_SLOTS: &[(u32, &[Slot])] = &[

@@ -14,7 +14,7 @@ use crate::{Reason, Refusal};
 /// Scheduling words keep their places in a section that starts at a multiple of this.
 const SECTION_ALIGNMENT: u32 = 128;
 /// The most code that one kernel can have with all that it calls.
-const MAX_CODE: usize = 1 << 28;
+const MAX_CODE: usize = 1 << 24;
 
 pub struct Program<'a> {
     pub cubin: &'a Cubin,

@@ -22,6 +22,12 @@ pub fn emit<'c>(code: &Code<'c>, op: Op, first: Type, args: &[Val<'c>]) -> Built
             load(code, element, count, access, args[0]).map(Some)
         }
         Op::Store(access) => store(code, access, args[0], &args[1..]).map(|()| None),
+        Op::Atomic(op @ (AtomicOp::AddHalves | AtomicOp::AddBrains), scope) => {
+            let element = if op == AtomicOp::AddHalves { code.context.f16_type() } else { code.context.bf16_type() };
+            let pair = code.builder.build_bit_cast(args[1], element.vec_type(2), "")?;
+            let old = code.atomic(read_modify_write(op, pair), args[0], &[pair], scope)?;
+            code.builder.build_bit_cast(old, code.ty(Type::I32), "").map(Some)
+        }
         Op::Atomic(op, scope) => code.atomic(read_modify_write(op, args[1]), args[0], &args[1..], scope).map(Some),
         Op::Fence(kind, scope) => {
             let sequential = Order::LLVMAtomicOrderingSequentiallyConsistent;
@@ -145,7 +151,7 @@ fn store<'c>(code: &Code<'c>, access: Access, pointer: Val<'c>, elements: &[Val<
 fn read_modify_write(op: AtomicOp, operand: Val<'_>) -> Rmw {
     match op {
         AtomicOp::Add if operand.is_int_value() => Rmw::LLVMAtomicRMWBinOpAdd,
-        AtomicOp::Add => Rmw::LLVMAtomicRMWBinOpFAdd,
+        AtomicOp::Add | AtomicOp::AddHalves | AtomicOp::AddBrains => Rmw::LLVMAtomicRMWBinOpFAdd,
         AtomicOp::Min(sign) => by_sign(sign, Rmw::LLVMAtomicRMWBinOpMin, Rmw::LLVMAtomicRMWBinOpUMin),
         AtomicOp::Max(sign) => by_sign(sign, Rmw::LLVMAtomicRMWBinOpMax, Rmw::LLVMAtomicRMWBinOpUMax),
         AtomicOp::Increment => Rmw::LLVMAtomicRMWBinOpUIncWrap,

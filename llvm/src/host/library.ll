@@ -257,23 +257,67 @@ hit:
 
 ; In global memory this sum flushes subnormals.
 define float @host.atomic.add(ptr %place, float %addend) {
+  %bits = bitcast float %addend to i32
+  %found = call i32 @host.atomic.update(ptr %place, i32 %bits, ptr @host.sum.flushing)
+  %old = bitcast i32 %found to float
+  ret float %old
+}
+
+define i32 @host.sum.flushing(i32 %a, i32 %b) {
+  %first = bitcast i32 %a to float
+  %second = bitcast i32 %b to float
+  %x = call float @host.flush.f32(float %first)
+  %y = call float @host.flush.f32(float %second)
+  %sum = fadd float %x, %y
+  %flushed = call float @host.flush.f32(float %sum)
+  %bits = bitcast float %flushed to i32
+  ret i32 %bits
+}
+
+; The processor's own conversion to bfloats flushes subnormals.
+define <2 x bfloat> @host.atomic.add.brains(ptr %place, <2 x bfloat> %addend) {
+  %bits = bitcast <2 x bfloat> %addend to i32
+  %found = call i32 @host.atomic.update(ptr %place, i32 %bits, ptr @host.sum.brains)
+  %old = bitcast i32 %found to <2 x bfloat>
+  ret <2 x bfloat> %old
+}
+
+define i32 @host.sum.brains(i32 %a, i32 %b) {
+  %x = call <2 x float> @host.widen.brains(i32 %a)
+  %y = call <2 x float> @host.widen.brains(i32 %b)
+  %sum = fadd <2 x float> %x, %y
+  %bits = bitcast <2 x float> %sum to <2 x i32>
+  %upper = lshr <2 x i32> %bits, splat (i32 16)
+  %odd = and <2 x i32> %upper, splat (i32 1)
+  %half = add <2 x i32> %odd, splat (i32 32767)
+  %raised = add <2 x i32> %bits, %half
+  %rounded = lshr <2 x i32> %raised, splat (i32 16)
+  %pair = trunc <2 x i32> %rounded to <2 x i16>
+  %word = bitcast <2 x i16> %pair to i32
+  ret i32 %word
+}
+
+define <2 x float> @host.widen.brains(i32 %word) {
+  %pair = bitcast i32 %word to <2 x i16>
+  %wide = zext <2 x i16> %pair to <2 x i32>
+  %bits = shl <2 x i32> %wide, splat (i32 16)
+  %singles = bitcast <2 x i32> %bits to <2 x float>
+  ret <2 x float> %singles
+}
+
+define i32 @host.atomic.update(ptr %place, i32 %operand, ptr %operation) {
 entry:
-  %y = call float @host.flush.f32(float %addend)
   %initial = load atomic i32, ptr %place monotonic, align 4
   br label %try
 try:
-  %expected = phi i32 [ %initial, %entry ], [ %seen, %try ]
-  %old = bitcast i32 %expected to float
-  %x = call float @host.flush.f32(float %old)
-  %sum = fadd float %x, %y
-  %flushed = call float @host.flush.f32(float %sum)
-  %new = bitcast float %flushed to i32
-  %outcome = cmpxchg ptr %place, i32 %expected, i32 %new monotonic monotonic
+  %old = phi i32 [ %initial, %entry ], [ %seen, %try ]
+  %new = call i32 %operation(i32 %old, i32 %operand)
+  %outcome = cmpxchg ptr %place, i32 %old, i32 %new monotonic monotonic
   %seen = extractvalue { i32, i1 } %outcome, 0
   %stored = extractvalue { i32, i1 } %outcome, 1
   br i1 %stored, label %done, label %try
 done:
-  ret float %old
+  ret i32 %old
 }
 
 ; Rounding in a direction, without touching the processor's mode.

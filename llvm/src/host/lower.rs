@@ -144,10 +144,13 @@ fn redirect(editor: &Editor<'_>, instruction: Value, operand: usize, access: Acc
         // A block's threads take turns on one core.
         instruction.clear_volatile();
     }
-    let adds_singles =
-        instruction.is(Opcode::LLVMAtomicRMW) && instruction.atomic_operation() == Rmw::LLVMAtomicRMWBinOpFAdd;
-    if adds_singles && access.size == 4 && instruction.ty().is_float() && access.space != Space::Shared {
-        instruction.replace(editor.call("host.atomic.add", instruction.ty(), &[host, instruction.operand(1)]));
+    if instruction.is(Opcode::LLVMAtomicRMW) && instruction.atomic_operation() == Rmw::LLVMAtomicRMWBinOpFAdd {
+        let name = match (access.size, instruction.ty()) {
+            (4, ty) if ty.holds_bfloats() => "host.atomic.add.brains",
+            (4, ty) if ty.is_float() && access.space != Space::Shared => "host.atomic.add",
+            _ => return,
+        };
+        instruction.replace(editor.call(name, instruction.ty(), &[host, instruction.operand(1)]));
     }
 }
 

@@ -16,14 +16,15 @@ const BATCH: usize = 1 << 13;
 const BATCHES: usize = 8;
 
 type Taker<'a> = &'a mut (dyn Follower + Send);
+type Batch = Vec<Message>;
 
 struct Conveyor<'scope, 'env> {
     scope: &'scope Scope<'scope, 'env>,
     /// Until it moves to its thread, with the number of messages that it has had.
     follower: Option<(Taker<'env>, usize)>,
     /// From then on: where full batches go, and empty ones come from.
-    belts: Option<(SyncSender<Vec<Message>>, Receiver<Vec<Message>>)>,
-    batch: Vec<Message>,
+    belts: Option<(SyncSender<Batch>, Receiver<Batch>)>,
+    batch: Batch,
 }
 
 /// Calls `launch` with a listener. When that returns, `follower` has had all messages, in their order.
@@ -39,7 +40,7 @@ pub fn run<T>(follower: Taker<'_>, launch: impl FnOnce(&mut dyn Listener) -> T) 
 impl Conveyor<'_, '_> {
     fn start(&mut self) {
         let Some((follower, _)) = self.follower.take() else { return };
-        let ((sender, full), (back, empty)) = (sync_channel::<Vec<_>>(BATCHES), sync_channel(BATCHES));
+        let ((sender, full), (back, empty)) = (sync_channel::<Batch>(BATCHES), sync_channel(BATCHES));
         self.belts = Some((sender, empty));
         self.scope.spawn(move || {
             for mut batch in full {

@@ -68,6 +68,31 @@ KERNEL float_atomics(float* single, double* twice) {
 #endif
 }
 
+#if __CUDA_ARCH__ >= 600
+// Each thread adds 1 and -2. The sum of what they find does not depend on their order.
+KERNEL half_atomics(u32* pairs, u32* found) {
+  u32 old;
+  asm volatile("atom.add.noftz.f16x2 %0, [%1], %2;" : "=r"(old) : "l"(pairs), "r"(0xc0003c00) : "memory");
+  atomicAdd(found, old & 0xffff);
+  // The least subnormal, and a half that is too small to count.
+  asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(pairs + 1), "r"(0x38000001) : "memory");
+}
+#endif
+
+#if __CUDA_ARCH__ >= 900 && __CUDACC_VER_MAJOR__ >= 12
+KERNEL vector_atomics(u32* brains, u32* halves, float* singles, float* found) {
+  asm volatile("red.add.noftz.bf16x2 [%0], %1;" ::"l"(brains), "r"(0xc0003f80) : "memory");
+  asm volatile("red.add.noftz.bf16x2 [%0], %1;" ::"l"(brains + 1), "r"(0x3f800001) : "memory");
+  asm volatile("red.global.add.noftz.v2.f16x2 [%0], {%1, %2};" ::"l"(halves), "r"(0x3c00), "r"(0x40000000) : "memory");
+  float x, y, z, w;
+  asm volatile("atom.global.add.v4.f32 {%0, %1, %2, %3}, [%4], {%5, %6, %7, %8};"
+               : "=f"(x), "=f"(y), "=f"(z), "=f"(w)
+               : "l"(singles), "f"(1.f), "f"(2.f), "f"(3.f), "f"(4.f)
+               : "memory");
+  atomicAdd(found, x + y + z - w);
+}
+#endif
+
 KERNEL compare_and_swap_loop(u32* product) {
   u32 seen = 0, assumed;
   do {

@@ -253,7 +253,7 @@ const INTEGER: &[Opcode] = {
         O::VIADDMNMX, O::IMNMX, O::UIMNMX, O::ISCADD, O::ISCADD32I, O::LEA, O::ULEA, O::IABS, O::UIABS, O::XMAD,
         O::IMAD, O::IMAD32I, O::IMUL, O::IMUL32I, O::UIMAD, O::IDP, O::VADD, O::VABSDIFF, O::VMNMX, O::VSET, O::VMAD,
         O::VADD2, O::VABSDIFF2, O::VMNMX2, O::VSET2, O::VADD4, O::VABSDIFF4, O::VMNMX4, O::VSET4, O::ISETP,
-        O::UISETP, O::ISET, O::ICMP, O::I2I, O::UI2I, O::I2IP, O::IMMA, O::BMMA,
+        O::UISETP, O::ISET, O::ICMP, O::I2I, O::UI2I, O::I2IP, O::IMMA, O::BMMA, O::VSHL, O::VSHR,
     ]
 };
 
@@ -266,7 +266,7 @@ fn float_result(instruction: &Instruction) -> Option<ValueType> {
     Some(match instruction.opcode {
         O::MUFU if instruction.has(Modifier::RCP64H) || instruction.has(Modifier::RSQ64H) => Bits,
         O::FADD | O::UFADD | O::FADD32I | O::FMUL | O::UFMUL | O::FMUL32I | O::FFMA | O::UFFMA | O::FFMA32I => F32,
-        O::FMNMX | O::FMNMX3 | O::UFMNMX | O::RRO => F32,
+        O::FMNMX | O::FMNMX3 | O::UFMNMX | O::RRO | O::FHADD | O::FHFMA => F32,
         O::DADD | O::DMUL | O::DFMA | O::DMNMX | O::DMMA => F64,
         _ if instruction.has(Modifier::BF16_V2) => Bits,
         O::HADD2 | O::HADD2_32I | O::HMUL2 | O::HMUL2_32I | O::HFMA2 | O::HFMA2_32I | O::HMNMX2 => named(F16x2),
@@ -280,8 +280,12 @@ fn float_result(instruction: &Instruction) -> Option<ValueType> {
 
 fn accesses(instruction: &Instruction) -> Vec<Access> {
     use {Direction::*, Modifier as M, Opcode as O, Space::*};
-    let sizes: [(&[M], u8); 4] =
-        [(&[M::U8, M::S8], 1), (&[M::U16, M::S16], 2), (&[M::_64, M::U64, M::S64, M::F64], 8), (&[M::_128], 16)];
+    let sizes: [(&[M], u8); 4] = [
+        (&[M::U8, M::S8], 1),
+        (&[M::U16, M::S16], 2),
+        (&[M::_64, M::U64, M::S64, M::F64, M::F16X4, M::BF16X4, M::F32X2], 8),
+        (&[M::_128, M::F16X8, M::BF16X8, M::F32X4], 16),
+    ];
     let size = sizes.iter().find(|size| size.0.iter().any(|&it| instruction.has(it))).map_or(4, |size| size.1);
     let is_indexed = |operand: &Operand| matches!(operand.kind, OperandKind::Constant { index: Some(index), .. } if !index.is_zero());
     let (kinds, size): (&[_], _) = match instruction.opcode {

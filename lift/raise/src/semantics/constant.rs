@@ -71,6 +71,13 @@ impl<'a> Machine<'a> {
             }
             Slot::ClusterScale(axis) => self.cluster_scale(axis),
             Slot::CachePolicy => self.i32(0),
+            Slot::ClockRetries => self.i32(u32::MAX),
+            // The test for a global address also compares with a window that is empty, and may be anywhere.
+            Slot::Window(Window::Constant, _)
+                if self.literal_bank(VARIABLE_BANK).is_none() && self.constant_variables().next().is_none() =>
+            {
+                self.i32(0)
+            }
             Slot::Window(Window::Constant, word) => {
                 let start = self.variable_bank()?;
                 let address = self.generic_address(start);

@@ -1,14 +1,17 @@
 //! Conversions between numeric types. Maxwell names both types; Volta leaves out `F32` and `S32`.
 
-use recubin_ir::{Builder, FloatMode, NarrowFormat, Op, Outcomes, Rounding, Sign, Type, Value};
+use recubin_ir::{Builder, FloatMode, Op, Outcomes, Rounding, Sign, Type, Value};
 use recubin_sass::{Modifier, Opcode, OperandKind};
 
 use super::operands::INTEGER_TYPES;
 use super::{Machine, Result, float, narrow};
 use crate::generation::Family;
 
+/// The IR has no type for a bfloat, so here its bits stand for it.
+const BRAIN: Type = Type::I16;
+
 const FLOAT_TYPES: &[(Modifier, Type)] =
-    &[(Modifier::F16, Type::F16), (Modifier::F32, Type::F32), (Modifier::F64, Type::F64)];
+    &[(Modifier::F16, Type::F16), (Modifier::BF16, BRAIN), (Modifier::F32, Type::F32), (Modifier::F64, Type::F64)];
 
 const INTEGER_ROUNDINGS: &[(Modifier, Rounding)] = &[
     (Modifier::ROUND, Rounding::Nearest),
@@ -19,6 +22,22 @@ const INTEGER_ROUNDINGS: &[(Modifier, Rounding)] = &[
 
 fn float_type(m: &mut Machine<'_>) -> Type {
     m.choose(FLOAT_TYPES).unwrap_or(Type::F32)
+}
+
+/// The next operand as a float of type `ty`. A bfloat comes as a single.
+fn source(m: &mut Machine<'_>, ty: Type) -> Result<Value> {
+    if ty == BRAIN { narrow::brain(m) } else { m.float(ty) }
+}
+
+/// `a` as a bfloat, by way of the single that `convert` makes. Of the two singles next to `a` that is the odd one, so
+/// that two roundings come to the same as one.
+fn through_single(m: &mut Machine<'_>, a: Value, convert: impl Fn(Rounding) -> Op, rounding: Rounding) -> Value {
+    let [below, above] = [Rounding::Down, Rounding::Up].map(|towards| m.make(convert(towards), Type::F32, &[a]));
+    let bits = m.bitcast(below, Type::I32);
+    let last = m.and_imm(bits, 1);
+    let is_odd = m.is_nonzero(last);
+    let single = m.select(is_odd, below, above);
+    narrow::to_brain(m, rounding, single)
 }
 
 fn integer_type(m: &mut Machine<'_>) -> (Sign, u32) {
@@ -44,10 +63,9 @@ fn clamp(b: &mut Builder<'_>, from: Sign, mut x: Value, (sign, width): (Sign, u3
 
 /// `F2F`. Between equal types it rounds to an integer, or only applies its other modifiers.
 pub fn float_to_float(m: &mut Machine<'_>) -> Result {
-    let to = m.expect(&[FLOAT_TYPES, &[(Modifier::BF16, Type::I16)]].concat())?;
-    let from = m.expect(FLOAT_TYPES)?;
-    if to == Type::I16 {
-        return m.require(from == Type::F32).and_then(|()| to_brain(m));
+    let (to, from) = (m.expect(FLOAT_TYPES)?, m.expect(FLOAT_TYPES)?);
+    if to == BRAIN || from == BRAIN {
+        return with_brain(m, to, from);
     }
     let ((destination, sets_flags), a) = (m.destination_and_flags()?, m.float(from)?);
     if sets_flags {
@@ -68,20 +86,34 @@ pub fn float_to_float(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
-/// `F2F.BF16.F32`.
-fn to_brain(m: &mut Machine<'_>) -> Result {
-    let (destination, a, zero) = (m.destination()?, m.float(Type::F32)?, m.f32(0.0));
-    let ([a], mode) = (float::flushed(m, [a]), m.float_mode());
-    let result = narrow::pack(m, NarrowFormat::Bf16, mode.rounding, [false; 2], [zero, a]);
+/// `F2F` to or from a bfloat.
+fn with_brain(m: &mut Machine<'_>, to: Type, from: Type) -> Result {
+    let (destination, mut a) = (m.destination()?, source(m, from)?);
+    if from == Type::F32 {
+        [a] = float::flushed(m, [a]);
+    }
+    let (mode, convert) = (m.float_mode(), |rounding| Op::FConvert(FloatMode { rounding, flush: false }));
+    m.require(!mode.flush)?;
+    if from == Type::F16 {
+        a = m.make(convert(Rounding::Nearest), Type::F32, &[a]);
+    }
+    let result = match (to, from) {
+        (BRAIN, Type::F64) => through_single(m, a, convert, mode.rounding),
+        (BRAIN, _) => narrow::to_brain(m, mode.rounding, a),
+        _ => m.make(Op::FConvert(mode), to, &[a]),
+    };
     m.write(destination, result)
 }
 
 /// `FRND`.
 pub fn round(m: &mut Machine<'_>) -> Result {
     let (ty, rounding) = (float_type(m), m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest));
-    let (destination, a) = (m.destination()?, m.float(ty)?);
-    let operands = float::flushed(m, [a]);
-    let result = m.apply(Op::Round(rounding), &operands);
+    let (destination, a) = (m.destination()?, source(m, ty)?);
+    let operands = if ty == BRAIN { [a] } else { float::flushed(m, [a]) };
+    let mut result = m.apply(Op::Round(rounding), &operands);
+    if ty == BRAIN {
+        result = narrow::to_brain(m, Rounding::Nearest, result);
+    }
     m.write(destination, result)
 }
 
@@ -95,12 +127,12 @@ pub fn float_to_integer(m: &mut Machine<'_>) -> Result {
 /// The next operands, which are floats, as integers of `sign` and `width`.
 pub fn rounded<const N: usize>(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<[Value; N]> {
     let (from, rounding) = (float_type(m), m.choose(INTEGER_ROUNDINGS).unwrap_or(Rounding::Nearest));
-    let mode = FloatMode { rounding, flush: m.has(Modifier::FTZ) && from == Type::F32 };
+    let mode = FloatMode { rounding, flush: from != BRAIN && m.has(Modifier::FTZ) && from == Type::F32 };
     // NaN gives zero or the sign bit alone. Maxwell goes by the types, as PTX does, and Volta by `.NTZ`.
     let zero_for_nan = (m.program.generation.family == Family::Volta).then(|| m.has(Modifier::NTZ));
     let mut results = [m.i32(0); N];
     for result in &mut results {
-        let a = m.float(from)?;
+        let a = source(m, from)?;
         *result = to_integer(m, a, (sign, width), mode, zero_for_nan);
     }
     Ok(results)
@@ -175,7 +207,12 @@ fn integer_source(m: &mut Machine<'_>, (sign, width): (Sign, u32)) -> Result<(Va
 pub fn integer_to_float(m: &mut Machine<'_>) -> Result {
     let (to, from, mode) = (float_type(m), integer_type(m), m.float_mode());
     let (destination, (a, sign)) = (m.destination()?, integer_source(m, from)?);
-    let result = m.make(Op::FromInteger(sign, mode.rounding), to, &[a]);
+    let convert = |rounding| Op::FromInteger(sign, rounding);
+    let result = if to == BRAIN {
+        through_single(m, a, convert, mode.rounding)
+    } else {
+        m.make(convert(mode.rounding), to, &[a])
+    };
     m.write(destination, result)
 }
 

@@ -6,7 +6,7 @@ use recubin_ir::{Approximation, Builder, FloatMode, Function, Op, Outcomes, Roun
 use recubin_sass::{Modifier, OperandKind};
 
 use super::operands::Destination;
-use super::{Machine, Result};
+use super::{Machine, Result, narrow};
 use crate::generation::Family;
 
 /// `operands`, flushed if the instruction says `.FTZ`.
@@ -61,6 +61,22 @@ fn scaled_product(m: &mut Machine<'_>, destination: Destination, [a, b]: [Value;
 pub fn fma(m: &mut Machine<'_>, ty: Type) -> Result {
     let (destination, operands) = (m.destination()?, [m.float(ty)?, m.float(ty)?, m.float(ty)?]);
     finish(m, destination, Op::Fma, &operands)
+}
+
+/// The next operand, a half or a bfloat, as a single.
+fn widened(m: &mut Machine<'_>, is_brain: bool) -> Result<Value> {
+    if is_brain {
+        return narrow::brain(m);
+    }
+    m.float(Type::F16).map(|half| m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]))
+}
+
+/// `FHADD` and `FHFMA`, on singles, of which the first `narrow` come as halves or bfloats.
+pub fn mixed(m: &mut Machine<'_>, op: fn(FloatMode) -> Op, narrow: usize) -> Result {
+    let (destination, is_brain) = (m.destination()?, m.has(Modifier::BF16));
+    let operand = |index| if index < narrow { widened(m, is_brain) } else { m.float(Type::F32) };
+    let operands = (0..=narrow).map(operand).collect::<Result<Vec<_>>>()?;
+    finish(m, destination, op, &operands)
 }
 
 /// `FADD2`, `FMUL2` and `FFMA2`, on pairs of singles. An operand is a pair in either order, or one single for both.
@@ -195,12 +211,14 @@ pub fn approximate(m: &mut Machine<'_>) -> Result {
         (Modifier::COS, Cos),
         (Modifier::TANH, Tanh),
     ])?;
-    if m.has(Modifier::F16) {
+    if let Some(is_brain) = m.choose(&[(Modifier::F16, false), (Modifier::BF16, true)]) {
         m.require(!matches!(function, Sin | Cos))?;
-        let half = m.float(Type::F16)?;
-        let single = m.make(Op::FConvert(FloatMode::IEEE), Type::F32, &[half]);
-        let single = m.apply(Op::Approximate(function), &[single]);
-        let result = m.make(Op::FConvert(FloatMode::IEEE), Type::F16, &[single]);
+        let single = widened(m, is_brain).map(|a| m.apply(Op::Approximate(function), &[a]))?;
+        let result = if is_brain {
+            narrow::to_brain(m, Rounding::Nearest, single)
+        } else {
+            m.make(Op::FConvert(FloatMode::IEEE), Type::F16, &[single])
+        };
         return m.write(destination, result);
     }
     let mut a = m.float(Type::F32)?;

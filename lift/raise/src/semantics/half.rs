@@ -119,6 +119,10 @@ fn finish(
     if m.has(Modifier::RELU) {
         result = relu(m, format, result);
     }
+    // ptxas 11.8 folds a `cvt` into even `mul.rn`, so the result is rounded to a half first. sm_53 would also flush it.
+    if format == NarrowFormat::F16 && m.program.cubin.arch.sm > 53 && m.has(Modifier::F32) {
+        [result, _] = singles(m, format, result);
+    }
     if let Some(selector) = m.choose(&[(Modifier::MRG_H0, 0x7610), (Modifier::MRG_H1, 0x3254)]) {
         let merged = [result, m.previous_word(destination, 0), m.i32(selector)];
         result = m.apply(Op::Permute, &merged);
@@ -130,14 +134,14 @@ fn finish(
 pub fn add(m: &mut Machine<'_>) -> Result {
     let (destination, format) = (m.destination()?, format(m));
     let mut operands @ [a, b] = [pair(m, format)?, pair(m, format)?];
-    if !m.has(Modifier::F32) {
+    let is_zero = |m: &Machine<'_>, value| is_negative_zero(m, value) || m.constant(value) == Some(0);
+    if !(is_zero(m, a) || is_zero(m, b)) || m.peek(Modifier::FTZ) || !m.has(Modifier::F32) {
         let ones = m.i32(one(format) * 0x10001);
         return finish(m, (destination, format), Op::FAdd, &operands, [a, ones, b]);
     }
-    operands.sort_by_key(|&value| is_negative_zero(m, value) || m.constant(value) == Some(0));
+    operands.sort_by_key(|&value| is_zero(m, value));
     let [mut result, _] = singles(m, format, operands[0]);
     if !is_negative_zero(m, operands[1]) {
-        m.require(m.constant(operands[1]) == Some(0))?;
         let zero = m.f32(0.0);
         result = m.apply(Op::FAdd(FloatMode::IEEE), &[result, zero]);
     }
@@ -145,15 +149,9 @@ pub fn add(m: &mut Machine<'_>) -> Result {
     m.write(destination, result)
 }
 
-/// `HMUL2`. With `.F32` the product is not rounded: ptxas 12.9 makes that of `mul` and `cvt` only where it may fuse.
 pub fn multiply(m: &mut Machine<'_>) -> Result {
     let (destination, format) = (m.destination()?, format(m));
     let (a, b, zero) = (pair(m, format)?, pair(m, format)?, m.i32(SIGNS));
-    if format == NarrowFormat::F16 && m.has(Modifier::F32) {
-        let factors = [a, b].map(|word| singles(m, format, word)[0]);
-        let product = m.apply(Op::FMul(FloatMode::IEEE), &factors);
-        return m.write(destination, product);
-    }
     finish(m, (destination, format), Op::FMul, &[a, b], [a, b, zero])
 }
 
@@ -162,7 +160,7 @@ pub fn fma(m: &mut Machine<'_>) -> Result {
     m.ignore(&[Modifier::MMA]);
     let (destination, format) = (m.destination()?, format(m));
     let operands @ [a, b, c] = [pair(m, format)?, pair(m, format)?, pair(m, format)?];
-    if is_negative_zero(m, a) && m.constant(b) == Some(0) {
+    if is_negative_zero(m, a) && m.constant(b) == Some(0) && !m.peek(Modifier::F32) {
         return m.write(destination, c);
     }
     finish(m, (destination, format), Op::Fma, &operands, operands)

@@ -183,8 +183,13 @@ impl<'a> Machine<'a> {
 
     /// Sets `var` to something that refuses the kernel if it is ever used.
     pub fn set_unknown(&mut self, var: Var) {
-        let unknown = self.builder.make(Op::Unknown(self.builder.origin), var.ty(), &[]);
+        let unknown = self.unknown(var.ty());
         self.set(var, unknown);
+    }
+
+    /// A value that refuses the kernel if anything depends on it.
+    pub fn unknown(&mut self, ty: Type) -> Value {
+        self.builder.make(Op::Unknown(self.builder.origin), ty, &[])
     }
 
     pub fn predicate_value(&mut self, predicate: Predicate, negated: bool) -> Value {

@@ -1,16 +1,15 @@
-//! Loads, stores, atomic operations and fences.
+//! Loads, stores and fences.
 
-use recubin_ir::{Access, AtomicOp, Comparison, Fence, GroupOp, Op, Scope, Sign, Space, Symbol, Type, Value};
+use recubin_ir::{Access, Comparison, Fence, GroupOp, Op, Scope, Sign, Space, Symbol, Type, Value};
 use recubin_sass::{AddressWidth, Modifier, Opcode, OperandKind, Register};
 use smallvec::SmallVec;
 
 use super::operands::Destination;
 use super::{Machine, Result};
 use crate::generation::{Family, WINDOW_SIZE, Window};
-use crate::state::Var;
 
 /// Modifiers that say only how long to cache, or how much to fetch ahead.
-const CACHE_HINTS: &[Modifier] = &[
+pub const CACHE_HINTS: &[Modifier] = &[
     Modifier::CA,
     Modifier::CS,
     Modifier::LU,
@@ -26,7 +25,7 @@ const CACHE_HINTS: &[Modifier] = &[
     Modifier::LTC256B,
 ];
 
-const SCOPES: &[(Modifier, Scope)] = &[
+pub const SCOPES: &[(Modifier, Scope)] = &[
     (Modifier::CTA, Scope::Block),
     (Modifier::SM, Scope::Block),
     (Modifier::GL, Scope::Device),
@@ -147,7 +146,7 @@ impl Machine<'_> {
     }
 
     /// The next operand as a pointer into the space that the opcode names.
-    fn pointer(&mut self) -> Result<Value> {
+    pub(super) fn pointer(&mut self) -> Result<Value> {
         match self.opcode {
             Opcode::LDS | Opcode::STS | Opcode::ATOMS | Opcode::LDSLK | Opcode::STSCUL => {
                 self.window_pointer(Window::Shared)
@@ -159,7 +158,7 @@ impl Machine<'_> {
     }
 
     /// Notes that the next access may depend on an earlier one of another lane.
-    fn lockstep(&mut self, pointer: Value, access: Access) {
+    pub(super) fn lockstep(&mut self, pointer: Value, access: Access) {
         let may_be_shared = match self.ty(pointer) {
             Type::Ptr(Space::Generic) => self.program.windows.contains(&Window::Shared),
             ty => ty == Type::Ptr(Space::Shared),
@@ -233,110 +232,42 @@ pub fn store(m: &mut Machine<'_>) -> Result {
     Ok(())
 }
 
-/// The operation of an atomic instruction or of `REDUX`.
-pub fn atomic_op(m: &mut Machine<'_>, sign: Sign) -> Option<AtomicOp> {
-    m.choose(&[
-        (Modifier::ADD, AtomicOp::Add),
-        (Modifier::SUM, AtomicOp::Add),
-        (Modifier::MIN, AtomicOp::Min(sign)),
-        (Modifier::MAX, AtomicOp::Max(sign)),
-        (Modifier::INC, AtomicOp::Increment),
-        (Modifier::DEC, AtomicOp::Decrement),
-        (Modifier::AND, AtomicOp::And),
-        (Modifier::OR, AtomicOp::Or),
-        (Modifier::XOR, AtomicOp::Xor),
-        (Modifier::EXCH, AtomicOp::Exchange),
-        (Modifier::CAS, AtomicOp::CompareExchange),
-        (Modifier::CAST, AtomicOp::CompareExchange),
-    ])
+/// The access of a 256-bit load or store, which a port makes in parts. Probes know of no access over 128 bits.
+fn wide_access(m: &mut Machine<'_>) -> Result<Access> {
+    m.ignore(&[Modifier::EFL2, Modifier::ENL2, Modifier::ELL2]);
+    let access = access(m);
+    m.require(access != Access::Volatile && m.program.marks.is_none()).map(|()| access)
 }
 
-/// `ATOM [P,] d, [address], a [, b]` and `RED [address], a`.
-pub fn atomic(m: &mut Machine<'_>) -> Result {
-    m.ignore(&[Modifier::STRONG, Modifier::FTZ, Modifier::RN]);
-    m.ignore(CACHE_HINTS);
-    let ty = m.choose(&[
-        (Modifier::_32, (Type::I32, Sign::Unsigned)),
-        (Modifier::S32, (Type::I32, Sign::Signed)),
-        (Modifier::_64, (Type::I64, Sign::Unsigned)),
-        (Modifier::U64, (Type::I64, Sign::Unsigned)),
-        (Modifier::S64, (Type::I64, Sign::Signed)),
-        (Modifier::F32, (Type::F32, Sign::Signed)),
-        (Modifier::F64, (Type::F64, Sign::Signed)),
-    ]);
-    let (ty, sign) = ty.unwrap_or((Type::I32, Sign::Unsigned));
-    // `.CAST.SPIN` tells whether it stored, and `.POPC.INC` adds one for each lane.
-    let (tells_success, counts) = (m.has(Modifier::SPIN), m.has(Modifier::POPC));
-    let op = atomic_op(m, sign).ok_or_else(|| m.unsupported())?;
-    m.require(ty.is_integer() || op == AtomicOp::Add)?;
-    let default_scope = if m.opcode == Opcode::ATOMS { Scope::Block } else { m.program.generation.atomic_scope };
-    let scope = m.choose(SCOPES).unwrap_or(default_scope);
-
-    let mut done = m.optional_predicate_destination()?;
-    // From sm_120 on, the predicate takes the place of the register that tells of success.
-    let succeeded = if tells_success && m.opcode == Opcode::ATOMS { done.0.take() } else { None };
-    let destination = if matches!(m.opcode, Opcode::RED | Opcode::REDG) || succeeded.is_some() {
-        None
-    } else {
-        Some(m.destination()?)
-    };
-    let (mut guard, pointer);
-    guard = m.guard();
-    if done.0.is_some() {
-        // The predicate is false for an address that is not global, and then the code does the work another way.
-        let address = m.wide_address()?;
-        let is_global = is_global(m, address);
-        (guard, pointer) = (m.and(guard, is_global), m.bitcast(address, Type::Ptr(Space::Global)));
-        m.require(!m.is_guarded())?;
-    } else {
-        pointer = m.pointer()?;
+/// `LDG.256 upper, lower, [address] [, mask]`. The mask names the words that are wanted.
+pub fn load_wide(m: &mut Machine<'_>) -> Result {
+    let (upper, lower, pointer, access) = (m.destination()?, m.destination()?, m.pointer()?, wide_access(m)?);
+    let mut wanted = m.immediate_or(0xff)?;
+    while wanted != 0 {
+        let first = wanted.trailing_zeros();
+        let fits = |&count: &u32| first.is_multiple_of(count) && (wanted >> first).trailing_ones() >= count;
+        let count = [4, 2].into_iter().find(fits).unwrap_or(1);
+        let place = m.offset_imm(pointer, (4 * first).into());
+        let load = m.effect(Op::Load { element: Type::I32, count: count as u8, access }, &[place]);
+        for index in 0..count as u8 {
+            let word = m.result(load, index.into(), Type::I32);
+            m.write_word(if first < 4 { lower } else { upper }, first as u8 % 4 + index, word);
+        }
+        wanted &= u32::MAX << (first + count);
     }
-    let mut args = SmallVec::<[Value; 3]>::from_slice(&[pointer]);
-    if counts {
-        args.push(m.i32(1));
-    }
-    while args.len() < if op == AtomicOp::CompareExchange { 3 } else { 2 } {
-        let operand = m.operand()?;
-        let bits = m.integer_of(operand, if ty.bits() == 64 { Type::I64 } else { Type::I32 })?;
-        args.push(m.bitcast(bits, ty));
-    }
-    m.lockstep(pointer, Access::Plain);
-    let effect = m.effect_if(guard, Op::Atomic(if counts { AtomicOp::Add } else { op }, scope), &args);
-    m.write_predicate(done, |_| guard);
-    let mut result = m.result(effect, 0, ty);
-    if tells_success {
-        let stored = m.compare(Comparison::EQ, result, args[1]);
-        succeeded.into_iter().for_each(|var| m.set(var, stored));
-        result = m.unsigned(stored, ty);
-    }
-    destination.map_or(Ok(()), |destination| m.write(destination, result))
-}
-
-/// Kepler's `LDSLK P, d, [address]` locks a place in shared memory for an atomic operation. Here it takes no lock, and
-/// the store succeeds only if the place is unchanged.
-pub fn load_locked(m: &mut Machine<'_>) -> Result {
-    let (shape, locked, destination, pointer) =
-        (Shape::of(m), m.predicate_destination()?, m.destination()?, m.pointer()?);
-    m.require(shape.element == Type::I32 && shape.count <= 2)?;
-    m.lockstep(pointer, Access::Plain);
-    shape.load(m, destination, pointer, Access::Volatile)?;
-    for (index, var) in (0..shape.count).zip(Var::LOCKED) {
-        let word = m.previous_word(destination, index);
-        m.set(var, word);
-    }
-    m.write_predicate(locked, |m| m.bool(true));
     Ok(())
 }
 
-/// `STSCUL P, [address], a`.
-pub fn store_unlocking(m: &mut Machine<'_>) -> Result {
-    let (ty, stored, pointer) = (m.width(), m.predicate_destination()?, m.pointer()?);
-    let (new, [low, high]) = (m.integer(ty)?, Var::LOCKED.map(|var| m.get(var)));
-    let expected = if ty == Type::I64 { m.pack(low, high) } else { low };
-    m.lockstep(pointer, Access::Plain);
-    let exchange = m.effect(Op::Atomic(AtomicOp::CompareExchange, Scope::Block), &[pointer, expected, new]);
-    let found = m.result(exchange, 0, ty);
-    m.write_predicate(stored, |m| m.compare(Comparison::EQ, found, expected));
+/// `STG.256 [address], lower, upper`.
+pub fn store_wide(m: &mut Machine<'_>) -> Result {
+    let (pointer, access) = (m.pointer()?, wide_access(m)?);
+    for offset in [0, 16] {
+        let (source, mut args) = (m.bare_operand()?, vec![m.offset_imm(pointer, offset)]);
+        for index in 0..4 {
+            args.push(m.word_of(source, index)?);
+        }
+        m.effect(Op::Store(access), &args);
+    }
     Ok(())
 }
 
@@ -377,12 +308,15 @@ pub fn fence(m: &mut Machine<'_>) -> Result {
     Ok(())
 }
 
-/// `CCTL.IVALL` drops the L1 cache, which is how a load or a fence acquires. Prefetches are dropped, and so
+/// `CCTL.IVALL` drops the L1 cache, which is how a load or a fence acquires. Hints are dropped, and so
 /// is `.IV`, with which Kepler lets a thread see its own atomic operation.
 pub fn cache_control(m: &mut Machine<'_>) -> Result {
-    if m.choose(&[(Modifier::PF1, ()), (Modifier::PF2, ()), (Modifier::IV, ())]).is_some() {
-        return m.wide_address().map(drop);
+    let hints = [Modifier::PF1, Modifier::PF2, Modifier::PML2, Modifier::DML2, Modifier::RML2, Modifier::IV];
+    if m.choose(&hints.map(|hint| (hint, ()))).is_some() {
+        m.ignore(&[Modifier::E]);
+        return m.operand().map(drop);
     }
+    m.require(m.opcode == Opcode::CCTL)?;
     m.expect(&[(Modifier::IVALL, ())])?;
     m.operands = &[];
     if !matches!(m.last_effect(), Some(Op::Fence(_, Scope::Device | Scope::System))) {

@@ -4,6 +4,7 @@
 //! that it understands. Whatever it leaves over refuses the kernel, so nothing is ever ignored by accident.
 
 mod add;
+mod atomic;
 mod bits;
 mod calls;
 mod cluster;
@@ -119,7 +120,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::IMAD | O::IMAD32I | O::IMUL | O::IMUL32I if maxwell => multiply::imad_with_flags(m),
         O::IMAD | O::UIMAD => multiply::imad(m),
         O::IDP => multiply::dot(m),
-        O::VADD | O::VABSDIFF | O::VMNMX | O::VSET | O::VMAD => video::scalar(m),
+        O::VADD | O::VABSDIFF | O::VMNMX | O::VSET | O::VMAD | O::VSHL | O::VSHR => video::scalar(m),
         O::VADD2 | O::VABSDIFF2 | O::VMNMX2 | O::VSET2 => video::packed(m, 16),
         O::VADD4 | O::VABSDIFF4 | O::VMNMX4 | O::VSET4 => video::packed(m, 8),
 
@@ -138,6 +139,8 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
 
         O::FADD | O::UFADD | O::FADD32I => float::add(m, F32),
         O::FMUL | O::UFMUL | O::FMUL32I => float::multiply(m, F32),
+        O::FHADD => float::mixed(m, Op::FAdd, 1),
+        O::FHFMA => float::mixed(m, Op::Fma, 2),
         O::FADD2 => float::on_pairs(m, Op::FAdd),
         O::FMUL2 => float::on_pairs(m, Op::FMul),
         O::FFMA2 => float::on_pairs(m, Op::Fma),
@@ -167,18 +170,20 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::I2F | O::UI2F | O::I2FP | O::UI2FP => convert::integer_to_float(m),
         O::I2I | O::UI2I => convert::integer_to_integer(m),
 
+        O::LDG if m.has(Modifier::_256) => memory::load_wide(m),
+        O::STG if m.has(Modifier::_256) => memory::store_wide(m),
         O::LD | O::LDG | O::LDS | O::LDL => memory::load(m),
         O::ST | O::STG | O::STS | O::STL => memory::store(m),
         O::ATOMS if m.has(Modifier::ARRIVE) => phase::arrive_in_place(m),
-        O::ATOM | O::ATOMG | O::ATOMS | O::RED | O::REDG => memory::atomic(m),
-        O::LDSLK => memory::load_locked(m),
-        O::STSCUL => memory::store_unlocking(m),
+        O::ATOM | O::ATOMG | O::ATOMS | O::RED | O::REDG => atomic::operate(m),
+        O::LDSLK => atomic::load_locked(m),
+        O::STSCUL => atomic::store_unlocking(m),
         O::LDC | O::ULDC | O::LDCU => constant::load(m),
         O::TEX | O::TEXS | O::TLD | O::TLDS | O::TLD4 | O::TLD4S => image::texture(m),
         O::SULD | O::SUST => image::surface(m),
         O::QSPC => memory::query_space(m),
         O::MEMBAR => memory::fence(m),
-        O::CCTL => memory::cache_control(m),
+        O::CCTL | O::CCTLL => memory::cache_control(m),
 
         O::LDGSTS => copy::copy(m),
         O::LDGDEPBAR => copy::commit(m),

@@ -1,7 +1,7 @@
 //! Conversions into and out of packed formats: halves, bfloats, the two of eight bits, and TF32.
 
 use recubin_ir::{FloatMode, Narrow, NarrowFormat, Op, Rounding, Sign, Type, Value};
-use recubin_sass::Modifier;
+use recubin_sass::{FloatFormat, Modifier, OperandKind};
 
 use super::{Machine, Result, half};
 
@@ -68,6 +68,24 @@ pub fn pack(
     let words = [upper, lower].map(|single| m.bitcast(single, Type::I32));
     let op = Op::Narrow(Narrow::Pack { format, rounding, relu, finite });
     m.apply(op, &words[usize::from(format == NarrowFormat::Tf32)..])
+}
+
+/// The next operand, a bfloat, as a single.
+pub fn brain(m: &mut Machine<'_>) -> Result<Value> {
+    let operand = m.operand()?;
+    m.signed_float(operand, |m, operand| {
+        let bits = match operand.kind {
+            OperandKind::Float(number) => m.int(Type::I32, number.to_bits(FloatFormat::BF16)),
+            _ => m.part_of(operand, Sign::Unsigned, 16)?,
+        };
+        Ok(half::singles(m, NarrowFormat::Bf16, bits)[0])
+    })
+}
+
+/// A single as a bfloat in the lower half of a word.
+pub fn to_brain(m: &mut Machine<'_>, rounding: Rounding, single: Value) -> Value {
+    let zero = m.f32(0.0);
+    pack(m, NarrowFormat::Bf16, rounding, [false; 2], [zero, single])
 }
 
 /// The two bytes in a half of the next operand, as halves. An `E5M2` is the upper byte of one.

@@ -16,6 +16,11 @@ enum Operation {
     Min,
     Max,
     Multiply,
+    /// The count wraps at 32, or else stops there.
+    Shift {
+        left: bool,
+        wraps: bool,
+    },
     Set(Outcomes),
 }
 
@@ -39,10 +44,14 @@ impl Video {
             O::VMNMX | O::VMNMX2 | O::VMNMX4 => Operation::Min,
             O::VSET | O::VSET2 | O::VSET4 => Operation::Set(m.expect(OUTCOMES)?.without(Outcomes::UNORDERED)),
             O::VMAD => Operation::Multiply,
+            O::VSHL | O::VSHR => Operation::Shift { left: opcode == O::VSHL, wraps: m.has(Modifier::W) },
             _ => Operation::Distance,
         };
         let first = m.choose(INTEGER_TYPES).unwrap_or((Sign::Signed, width));
-        let types = [first, m.choose(INTEGER_TYPES).unwrap_or(first)];
+        let mut types = [first, m.choose(INTEGER_TYPES).unwrap_or(first)];
+        if let Operation::Shift { .. } = operation {
+            types[1].0 = Sign::Unsigned;
+        }
         let usual = if let Operation::Distance | Operation::Set(_) = operation { Sign::Unsigned } else { Sign::Signed };
         let result_sign = m.choose(&[(Modifier::UD, Sign::Unsigned), (Modifier::SD, Sign::Signed)]).unwrap_or(usual);
         let saturates = operation != Operation::Multiply && m.has(Modifier::SAT);
@@ -55,6 +64,12 @@ impl Video {
         let result = match self.operation {
             Operation::Add => b.add(x, y),
             Operation::Multiply => b.mul(x, y),
+            Operation::Shift { left, wraps } => {
+                let limit = b.int(ty, if wraps { 31 } else { 32 });
+                let count = b.apply(if wraps { Op::And } else { Op::Min(Sign::Unsigned) }, &[y, limit]);
+                let count = b.unsigned(count, Type::I32);
+                if left { b.shl(x, count) } else { b.shr(sign, x, count) }
+            }
             Operation::Min => b.apply(Op::Min(sign), &operands),
             Operation::Max => b.apply(Op::Max(sign), &operands),
             Operation::Distance => {
@@ -92,6 +107,10 @@ pub fn scalar(m: &mut Machine<'_>) -> Result {
     let (merge, extreme) = (m.choose(&merges), m.choose(&[(Modifier::MIN, false), (Modifier::MAX, true)]));
     let always_adds = video.operation == Operation::Multiply || m.program.generation.family == Family::Volta;
     let adds = always_adds || m.has(Modifier::ACC);
+
+    // What a left shift keeps of the bits above the word is not known.
+    let shifts_left = matches!(video.operation, Operation::Shift { left: true, .. });
+    m.require(!shifts_left || !video.saturates && extreme.is_none())?;
 
     // Words do where the sources have a sign in common, and no result is needed that is wider than they are.
     let sign = if video.types.contains(&(Sign::Unsigned, 32)) { Sign::Unsigned } else { Sign::Signed };

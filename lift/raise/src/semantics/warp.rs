@@ -5,7 +5,7 @@ use recubin_ir::{
 };
 use recubin_sass::{Modifier, Opcode, OperandKind, SpecialRegister};
 
-use super::{Machine, Result, memory};
+use super::{Machine, Result, atomic};
 use crate::Reason;
 use crate::generation::{Family, Window};
 use crate::state::Var;
@@ -246,7 +246,7 @@ pub fn match_value(m: &mut Machine<'_>) -> Result {
 /// `REDUX d, value`, which is an `AND` unless it says otherwise.
 pub fn reduce(m: &mut Machine<'_>) -> Result {
     let sign = if m.has(Modifier::S32) { Sign::Signed } else { Sign::Unsigned };
-    let op = memory::atomic_op(m, sign).unwrap_or(AtomicOp::And);
+    let op = atomic::operation(m, sign).unwrap_or(AtomicOp::And);
     let (destination, value) = (m.destination()?, m.word()?);
     let effect = collective(m, Op::Reduce(op), &[value]);
     let result = m.result(effect, 0, Type::I32);

@@ -49,6 +49,12 @@ impl Type {
         matches!(self.kind(), LLVMHalfTypeKind | LLVMBFloatTypeKind | LLVMFloatTypeKind | LLVMDoubleTypeKind)
     }
 
+    /// Whether this is a vector of them.
+    pub fn holds_bfloats(self) -> bool {
+        self.kind() == LLVMTypeKind::LLVMVectorTypeKind
+            && Self(c!(LLVMGetElementType(self.0))).kind() == LLVMTypeKind::LLVMBFloatTypeKind
+    }
+
     /// The width of an integer or a pointer.
     pub fn bits(self) -> Option<u32> {
         let is_integer = self.kind() == LLVMTypeKind::LLVMIntegerTypeKind;

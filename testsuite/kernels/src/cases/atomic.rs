@@ -17,7 +17,7 @@ macro_rules! updates {
 }
 
 pub fn cases() -> Vec<Case> {
-    [atomics(), barriers()].concat()
+    [atomics(), packed_sums(), barriers()].concat()
 }
 
 fn atomics() -> Vec<Case> {
@@ -38,6 +38,26 @@ fn atomics() -> Vec<Case> {
         Case::new("float_atomics", 2, 40, [updated(&[1_f32], [781.0]), updated(&[1_f64], [791.0])]),
         Case::new("compare_and_swap_loop", 1, 40, [updated(&[3], [product])]),
         Case::new("last_block_sums", 5, 32, [output(10..15), input(&[0]), updated(&[0], [60])]),
+    ]
+}
+
+/// 32 threads add to each cell, so a sum is 32 or 64, which is 0x5000 or 0x5400 as a half and 0x4200 or 0x4280 as a bfloat.
+fn packed_sums() -> Vec<Case> {
+    let half_of = |whole: u32| whole.checked_ilog2().map_or(0, |log| ((14 + log) << 10) + (whole << (10 - log)));
+    // From 2048 on, halves are 2 apart, and from 512 on bfloats are 4 apart.
+    let halves = [
+        updated(&[0, 0x6800_0000_u32], [0xd400_5000, 0x6800_0020]),
+        updated(&[0], [(0..32).map(half_of).sum::<u32>()]),
+    ];
+    let vectors = [
+        updated(&[0, 0x4400_0000_u32], [0xc280_4200, 0x4400_0020]),
+        updated(&[0_u32; 2], [0x5000, 0x5400_0000]),
+        updated(&[0_f32; 4], [32.0, 64.0, 96.0, 128.0]),
+        updated(&[0_f32], [2.0 * 496.0]),
+    ];
+    vec![
+        Case { generations: 60..=u32::MAX, ..Case::new("half_atomics", 2, 16, halves) },
+        Case { generations: 90..=u32::MAX, ..Case::new("vector_atomics", 2, 16, vectors) },
     ]
 }
 

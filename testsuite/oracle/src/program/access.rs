@@ -27,16 +27,25 @@ impl<'a> Builder<'a> {
                 self.emit(Op::Store { access, sources });
             }
             ("atom" | "red", [first, rest @ ..]) => {
-                let (result, rest) = if opcode.name == "atom" { (self.result(first)?, rest) } else { (SINK, operands) };
-                let access = self.address(opcode, rest.first()?, ty.bytes()).filter(|access| access.count == 1)?;
-                let sources = padded(&self.sources(&rest[1..], float_bits)?, ZERO);
-                // Single-precision addition flushes subnormals in global memory, but not in shared memory.
-                let eval = if float_bits == Some(32) && access.space != Space::Shared && opcode.take("add") {
-                    semantics::meaning(&mut Opcode::new("add.ftz.f32"))
-                } else {
-                    semantics::atomic(opcode)
-                }?;
-                self.emit(Op::Atomic { access, eval, result, sources });
+                let (results, rest) = if opcode.name == "atom" { (Some(first), rest) } else { (None, operands) };
+                let whole = self.address(opcode, rest.first()?, ty.bytes())?;
+                // Each element of a vector is an operation of its own.
+                let plain = opcode.clone();
+                for index in 0..usize::from(whole.count) {
+                    *opcode = plain.clone();
+                    let offset = whole.offset.wrapping_add(index as u64 * u64::from(whole.size));
+                    let access = Access { offset, count: 1, ..whole };
+                    let result = results.map_or(Some(SINK), |it| self.result(&elements(it, whole)?[index]))?;
+                    let sources: Option<Vec<_>> =
+                        rest[1..].iter().map(|it| self.source(&elements(it, whole)?[index], float_bits)).collect();
+                    // Single-precision addition flushes subnormals in global memory, but not in shared memory.
+                    let eval = if float_bits == Some(32) && access.space != Space::Shared && opcode.take("add") {
+                        semantics::meaning(&mut Opcode::new("add.ftz.f32"))
+                    } else {
+                        semantics::atomic(opcode)
+                    }?;
+                    self.emit(Op::Atomic { access, eval, result, sources: padded(&sources?, ZERO) });
+                }
             }
             _ => return None,
         }

@@ -26,7 +26,7 @@ impl<'a> Builder<'a> {
                 self.matrix(opcode, instruction.opcode, operands)?
             }
             ("tex" | "tld4" | "suld" | "sust", operands) => self.image(opcode, operands)?,
-            ("vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vmad", operands) => {
+            ("vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vset" | "vmad" | "vshl" | "vshr", operands) => {
                 self.video(opcode, operands)?
             }
             ("mbarrier", operands) => self.phase(opcode, operands)?,

@@ -28,6 +28,13 @@ fn operation(name: &str, opcode: &mut Opcode) -> Option<Box<dyn Fn(i128, i128) -
         "vmin" => Box::new(i128::min),
         "vmax" => Box::new(i128::max),
         "vmad" => Box::new(|a, b| a * b),
+        "vshl" | "vshr" => {
+            let (left, wraps) = (name == "vshl", opcode.take_any(&["clamp", "wrap"])? == "wrap");
+            Box::new(move |a, b| {
+                let count = if wraps { b & 31 } else { b.min(32) };
+                if left { a << count } else { a >> count }
+            })
+        }
         "vset" => {
             let relation = opcode.take_with(Relation::from_name)?;
             Box::new(move |a, b| relation.holds(Some(a.cmp(&b))).into())
