@@ -43,6 +43,44 @@ fn an_inserted_instruction_changes_the_result() {
     assert!(sandbox.read("out.npy").ends_with(&[100, 103, 106, 0].map(i32::to_le_bytes).concat()));
 }
 
+/// cuDNN calls routines that have no symbol, and saves all predicates at once.
+#[test]
+fn hand_written_calls_and_saved_predicates_run() {
+    let sandbox = Sandbox::new();
+    let source = r#"extern "C" __global__ void k(int* out) { out[threadIdx.x] = 7; }"#;
+    sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, 70).path).unwrap());
+    let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
+    let store = listing.lines().find(|line| line.contains("STG")).unwrap();
+    let value = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
+    let code = |saved_is_used: &str| {
+        format!(
+            "S2R R1, SR_TID.X
+            ISETP.NE.AND P3, PT, R1, 0x2, PT
+            P2R R1, PR, RZ, 0xff
+            ISETP.NE.AND P3, PT, RZ, RZ, PT
+            R2P PR, R1, 0xff
+            {saved_is_used}
+            LEPC R0
+            CALL.REL.NOINC `(twice)
+            LEPC R0
+            CALL.REL.NOINC `(twice)
+            {store}
+            EXIT
+            twice:
+            @P3 IADD3 {value}, {value}, {value}, RZ
+            RET.ABS.NODEC R0 0x20"
+        )
+    };
+    let run = |saved_is_used: &str, status| {
+        sandbox.write("edited.s", listing.replace(store, &code(saved_is_used)));
+        sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
+        sandbox.recubin("run out.cubin --device cpu --grid 1 --block 4 out:out.npy:i32x4", status)
+    };
+    run("", 0);
+    assert!(sandbox.read("out.npy").ends_with(&[28, 28, 7, 28].map(i32::to_le_bytes).concat()));
+    assert!(run(&format!("MOV {value}, R1"), 1).stderr.contains("whose meaning is not known"));
+}
+
 #[test]
 fn faults_in_a_listing_give_line_column_and_what_was_expected() {
     let sandbox = Sandbox::new();

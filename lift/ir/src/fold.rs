@@ -74,6 +74,14 @@ impl Builder<'_> {
             Op::And if constant == all => x,
             Op::Or if constant == all => last,
             Op::And | Op::Or | Op::Min(_) | Op::Max(_) if x == last => x,
+            // (a | b & m) & c, where the masks have no bit in common.
+            Op::And => {
+                let ([a, b], mask) = (self.matches(x, Op::Or)?, constant?);
+                let is_masked_out =
+                    |it| self.matches(it, Op::And).and_then(|[_, m]| self.constant(m)).is_some_and(|m| m & mask == 0);
+                let (kept, _) = [(a, b), (b, a)].into_iter().find(|it| is_masked_out(it.1))?;
+                self.and(kept, last)
+            }
             Op::Sub | Op::Xor if x == last => self.int(ty, 0),
             Op::Xor if constant == all => self.inverted(x)?,
             Op::Shl | Op::Shr(_) if self.constant(x) == Some(0) => x,

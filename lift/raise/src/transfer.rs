@@ -77,8 +77,12 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         Opcode::CALL if instruction.operands.iter().any(is_pointer) => Transfer::IndirectCall,
         Opcode::JCAL => Transfer::Call(program.linked_callee(instruction.address)?),
         Opcode::CALL if instruction.has(Modifier::ABS) => Transfer::Call(program.linked_callee(instruction.address)?),
-        // Hand-written code has no symbols for its routines, and counts its calls.
-        Opcode::CALL if !instruction.has(Modifier::NOINC) || program.routine(target()?).is_some() => {
+        // Hand-written code has no symbols for its routines, and counts its calls or takes their address.
+        Opcode::CALL
+            if !instruction.has(Modifier::NOINC)
+                || program.routine(target()?).is_some()
+                || is_after_lepc(program, instruction) =>
+        {
             Transfer::Call(Callee::Routine(target()?))
         }
         Opcode::CALL => Transfer::Jump(target()?),
@@ -91,6 +95,11 @@ pub fn transfer(program: &Program<'_>, instruction: &Instruction) -> Result<Opti
         _ if synchronises_after(instruction) => Transfer::Pop(Point::Sync),
         _ => return Ok(None),
     }))
+}
+
+fn is_after_lepc(program: &Program<'_>, call: &Instruction) -> bool {
+    let before = program.index_of(call.address).and_then(|index| program.get(index.checked_sub(1)?).ok());
+    before.is_some_and(|it| it.opcode == Opcode::LEPC)
 }
 
 /// Kepler has no `SYNC`, but a flag on any other instruction.

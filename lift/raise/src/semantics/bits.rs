@@ -309,14 +309,14 @@ pub fn predicates_to_register(m: &mut Machine<'_>) -> Result {
     let mut result = m.and_imm(a, (!(mask << offset)).into());
     // Hand-written code saves the whole byte, and with it a bit that is no predicate's.
     let spare = file.iter().fold(mask, |rest, (bit, _)| rest & !(1 << bit));
-    if spare != 0 {
-        let unknown = m.unknown(Type::I32);
-        let placed = m.and_imm(unknown, (spare << offset).into());
-        result = m.or(result, placed);
-    }
     for (bit, var) in file.into_iter().filter(|(bit, _)| mask >> bit & 1 != 0) {
         let (predicate, set, clear) = (m.get(var), m.i32(1 << (offset + bit)), m.i32(0));
         let placed = m.select(predicate, set, clear);
+        result = m.or(result, placed);
+    }
+    if spare != 0 {
+        let unknown = m.unknown(Type::I32);
+        let placed = m.and_imm(unknown, (spare << offset).into());
         result = m.or(result, placed);
     }
     m.write(destination, result)
