@@ -18,6 +18,18 @@ fn ports_agree(toolkit: Toolkit, sm: u32) {
     agree(groups(), toolkit, sm, 90);
 }
 
+for_generations! { ports_agree_on_constants:
+    constants_sm_35 = OLD 35, constants_sm_60 = NEW 60, constants_sm_75 = OLD 75, constants_sm_90 = NEW 90, constants_sm_120 = LATEST 120,
+}
+
+/// `RECUBIN_SEED` chooses other constants.
+fn ports_agree_on_constants(toolkit: Toolkit, sm: u32) {
+    let seed = std::env::var("RECUBIN_SEED").map_or(1, |seed| seed.parse().unwrap());
+    // ptxas miscompiles video instructions on literals: it drops their selectors, and makes a store of `vset`.
+    let groups = groups().into_iter().filter(|group| group.name != "video");
+    agree(groups.map(|group| group.with_constants(seed)).collect(), toolkit, sm, 90);
+}
+
 /// The oldest target has only the helpers' portable bodies.
 #[test]
 fn narrow_types_on_a_target_without_them() {

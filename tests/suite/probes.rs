@@ -243,6 +243,8 @@ pub fn for_cases(toolkit: Toolkit, sm: u32, files: &[&str], mut test: impl FnMut
             .cases(sm)
             .iter()
             .filter(|case| compiled.cubin.kernel(&case.kernel).is_some())
+            // One of the limits in `docs/probes.md`.
+            .filter(|case| case.kernel != "barriers_that_pair_across_loops")
             .for_each(|case| test(&compiled, case));
     }
 }

@@ -64,6 +64,24 @@ KERNEL matches(const u32* in, u32* out) {
   out[3 * thread() + 2] = __match_all_sync(ALL, thread() / 48, &same) & 0xff00 | !!same;
 }
 
+// Each quarter of the warp has its own number of turns, and makes up for the rest at another `__syncwarp`.
+KERNEL barriers_that_pair_across_loops(const u32* turns, u32* out) {
+  __shared__ u32 cells[2][32];
+  u32 t = threadIdx.x, own = turns[t / 8], sum = 0, turn = 0;
+#pragma unroll 1
+  for (; turn < own; turn++) {
+    cells[turn % 2][t] = t + turn;
+    __syncwarp();
+    sum += cells[turn % 2][t ^ 1];
+  }
+#pragma unroll 1
+  for (; turn < turns[4]; turn++) __syncwarp();
+  __syncwarp();
+  cells[0][t] = sum;
+  __syncwarp();
+  out[t] = cells[0][t ^ 1];
+}
+
 #if __CUDA_ARCH__ >= 800
 KERNEL warp_reductions(const u32* in, u32* out) {
   u32 x = in[thread()];

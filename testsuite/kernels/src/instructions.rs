@@ -36,6 +36,16 @@ pub struct Form {
     /// The generations for which it is tested.
     pub generations: RangeInclusive<u32>,
     pub(crate) is_approximate: bool,
+    /// Where each input comes from; from the thread's row, if this is too short.
+    sources: Vec<Source>,
+}
+
+/// Machine code has other forms for operands that are the same in all threads.
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Row,
+    Literal(u64),
+    Bank(u64),
 }
 
 /// The whole table.
@@ -54,7 +64,8 @@ pub fn groups() -> Vec<Group> {
         for text in expand(line.trim_start_matches("~ ")) {
             let mnemonic = text.split(' ').next().unwrap_or_default().replace('.', "_");
             let kernel = format!("{mnemonic}_{}", forms.len());
-            forms.push(Form { kernel, text, generations: first..=last, is_approximate: line.starts_with('~') });
+            let is_approximate = line.starts_with('~');
+            forms.push(Form { kernel, generations: first..=last, is_approximate, ..Form::exact(&text) });
         }
     }
     groups
@@ -73,6 +84,35 @@ impl Group {
     /// The forms that a generation has.
     pub fn forms(&self, sm: u32) -> impl Iterator<Item = &Form> {
         self.forms.iter().filter(move |form| form.generations.contains(&sm))
+    }
+
+    /// The same forms, with some inputs as literals or in constant memory.
+    pub fn with_constants(mut self, seed: u64) -> Self {
+        for (index, form) in (0..).zip(&mut self.forms) {
+            let mut state = seed << 32 | index;
+            let mut below = |limit: usize| {
+                state = edges::mix(state);
+                (state >> 32) as usize % limit
+            };
+            let inputs = form.inputs();
+            // ptxas would work out an instruction of nothing but literals by itself.
+            let unknown = below(inputs.len().max(1));
+            let source = |(slot, register): (usize, Register<'_>)| {
+                let values = register.values();
+                let mut value = values[below(values.len())];
+                if register.lanes().len() == 2 && below(2) == 0 {
+                    value = (value & 0xffff) * 0x1_0001;
+                }
+                match below(3) {
+                    _ if register.kind == "pred" => Source::Row,
+                    0 => Source::Bank(value),
+                    _ if slot == unknown => Source::Row,
+                    _ => Source::Literal(value),
+                }
+            };
+            form.sources = inputs.into_iter().enumerate().map(source).collect();
+        }
+        self
     }
 
     /// A PTX module with a kernel for each of [`Group::forms`].
@@ -147,7 +187,13 @@ impl Register<'_> {
 impl Form {
     /// A form that is not in the table.
     pub(crate) fn exact(text: &str) -> Self {
-        Self { kernel: String::new(), text: text.to_owned(), generations: 0..=0, is_approximate: false }
+        Self {
+            kernel: String::new(),
+            text: text.to_owned(),
+            generations: 0..=0,
+            is_approximate: false,
+            sources: Vec::new(),
+        }
     }
 
     pub(crate) fn has_roles_among(&self, roles: &str) -> bool {
@@ -181,7 +227,13 @@ impl Form {
     /// Each thread has a row of 8-byte slots for its inputs, and one for its results.
     fn ptx(&self) -> String {
         let (inputs, results) = (self.inputs(), self.results());
-        let mut ptx = format!("\n.visible .entry {}(.param .u64 inputs, .param .u64 results) {{\n", self.kernel);
+        let (kernel, mut ptx) = (&self.kernel, String::new());
+        for (slot, source) in self.sources.iter().enumerate() {
+            if let Source::Bank(value) = source {
+                ptx += &format!("\n.const .b64 {kernel}_{slot} = {value:#x};");
+            }
+        }
+        ptx += &format!("\n.visible .entry {kernel}(.param .u64 inputs, .param .u64 results) {{\n");
         let mut line = |text: String| writeln!(ptx, "  {text};").expect("a string takes any text");
         line(".reg .u32 block, thread, flag; .reg .u64 from, to".into());
         self.declarations(ROLES).into_iter().for_each(|(name, ty)| line(format!(".reg .{ty} {name}")));
@@ -191,9 +243,14 @@ impl Form {
             line(format!("mad.wide.u32 {pointer}, thread, {}, {pointer}", 8 * slots));
         }
         for (slot, register @ Register { role, kind }) in inputs.into_iter().enumerate() {
-            line(match kind {
-                "pred" => format!("ld.global.u32 flag, [from+{}]; setp.ne.u32 {role}_pred, flag, 0", 8 * slot),
-                _ => format!("ld.global.b{} {role}_{kind}, [from+{}]", register.bits(), 8 * slot),
+            let bits = register.bits();
+            line(match self.sources.get(slot).unwrap_or(&Source::Row) {
+                _ if kind == "pred" => {
+                    format!("ld.global.u32 flag, [from+{}]; setp.ne.u32 {role}_pred, flag, 0", 8 * slot)
+                }
+                Source::Row => format!("ld.global.b{bits} {role}_{kind}, [from+{}]", 8 * slot),
+                Source::Literal(value) => format!("mov.b{} {role}_{kind}, {value:#x}", bits.max(16)),
+                Source::Bank(_) => format!("ld.const.b{bits} {role}_{kind}, [{kernel}_{slot}]"),
             });
         }
         line(self.text.clone());
@@ -241,6 +298,14 @@ impl Form {
             };
             if !register.lanes().iter().all(agrees) {
                 let (Register { role, kind }, inputs) = (register, &self.rows()[index / results.len()]);
+                let fixed = |slot| {
+                    if let Some(Source::Literal(it) | Source::Bank(it)) = self.sources.get(slot) {
+                        Some(it)
+                    } else {
+                        None
+                    }
+                };
+                let inputs = Vec::from_iter(inputs.iter().enumerate().map(|(slot, own)| fixed(slot).unwrap_or(own)));
                 return Err(format!("of {inputs:x?}, {role}_{kind} should be {expected:#x}, not {found:#x}"));
             }
         }
@@ -273,12 +338,7 @@ mod tests {
 
     #[test]
     fn a_comparison_names_the_inputs_of_a_difference() {
-        let form = Form {
-            kernel: "k".into(),
-            text: "not.b16 d_u16, a_u16".into(),
-            generations: 50..=50,
-            is_approximate: false,
-        };
+        let form = Form::exact("not.b16 d_u16, a_u16");
         let (mut found, expected) = ([0; 16], [0; 16]);
         found[2] = 1;
         assert_eq!(form.compare(&expected, &found), Ok(()));

@@ -15,7 +15,9 @@ mod regions;
 mod regroup;
 mod uniformity;
 
-use recubin_ir::{Builder, Cfg, Function, GroupOp, Kernel, Op, Space, Value};
+use std::iter::successors;
+
+use recubin_ir::{Block, Builder, Cfg, Function, GroupOp, Kernel, Op, Space, Value};
 use rustc_hash::FxHashSet;
 
 use self::lockstep::Scheduling;
@@ -23,6 +25,10 @@ use self::uniformity::Uniformity;
 use crate::calls;
 use crate::generation::{Family, Window};
 use crate::program::Program;
+
+const MEET: Op = Op::Group(GroupOp::Meet);
+/// More blocks than lie between a `WARPSYNC` in one of ptxas's wrappers and the code that it returns to.
+const WRAPPER_BLOCKS: usize = 4;
 
 pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
     // From sm_70 on, a generic access says whether it is volatile.
@@ -38,6 +44,7 @@ pub fn make_explicit(kernel: &mut Kernel, program: &Program<'_>) {
     let mut any = false;
     for (index, function) in kernel.functions_mut().enumerate() {
         drop_unused_collectives(function);
+        drop_repeated_meetings(function);
         lockstep::drop_idle_markers(function, &callees);
         callees.push(lockstep::accesses(function, &callees));
         if function.effects().any(|(_, effect)| matches!(function[effect].op, Op::Group(_))) {
@@ -91,6 +98,28 @@ fn drop_unused_collectives(function: &mut Function) {
     if !unused.is_empty() {
         function.rewrite(Builder::NO_RULES);
     }
+}
+
+/// The `NOP` of a `__syncwarp` also follows its `WARPSYNC`, and then asks for nothing more. It must not ask for the
+/// group: where barriers at different places pair up, lanes pass a `BSYNC` alone, and a ballot after it never ends.
+fn drop_repeated_meetings(function: &mut Function) {
+    let is_repeated = |block: Block, position: usize| {
+        let only_predecessor =
+            |&block: &Block| <[Block; 1]>::try_from(&function[block].predecessors[..]).ok().map(|it| it[0]);
+        let earlier = successors(only_predecessor(&block), only_predecessor).take(WRAPPER_BLOCKS);
+        let before = function[block].effects[..position].iter().rev();
+        let mut before =
+            before.chain(earlier.flat_map(|block| function[block].effects.iter().rev())).map(|&it| &function[it]);
+        let last = before.find(|node| node.op == MEET || !matches!(node.op, Op::Group(_)));
+        last.is_some_and(|node| node.op == Op::WarpBarrier && function.constant(node.args[0]) == Some(1))
+    };
+    let mut repeated = FxHashSet::default();
+    for block in function.blocks() {
+        let effects = function[block].effects.iter().enumerate();
+        let meetings = effects.filter(|&(position, &it)| function[it].op == MEET && is_repeated(block, position));
+        repeated.extend(meetings.map(|(_, &meeting)| meeting));
+    }
+    function.retain_effects(|effect, _| !repeated.contains(&effect));
 }
 
 /// The effects of `function` whose operation is `op`.

@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use recubin_ir::{Approximation, Builder, FloatMode, Function, Op, Outcomes, Rounding, Type, Value};
-use recubin_sass::{Modifier, OperandKind};
+use recubin_sass::{Modifier, Operand, OperandKind};
 
 use super::operands::Destination;
 use super::{Machine, Result, narrow};
@@ -105,7 +105,8 @@ pub fn on_pairs(m: &mut Machine<'_>, op: fn(FloatMode) -> Op) -> Result {
 
 /// `d, a, b, P`: the minimum where `P` holds, else the maximum. A NaN wins only under `.NAN`.
 pub fn min_max(m: &mut Machine<'_>, ty: Type) -> Result {
-    let (destination, signs, mut operands) = (m.destination()?, crossed_signs(m)?, Vec::new());
+    let (destination, mut operands) = (m.destination()?, Vec::new());
+    let signs = crossed_signs(m, |m, operand| m.integer_of(operand, Type::I32))?;
     while !m.next_is_predicate() {
         operands.push(m.float(ty)?);
     }
@@ -127,14 +128,18 @@ fn extreme(m: &mut Machine<'_>, operands: &[Value]) -> Result<Value> {
 }
 
 /// Under `.XORSIGN`, the next two operands exclusive-ored as they are before `|x|` and `-`.
-pub fn crossed_signs(m: &mut Machine<'_>) -> Result<Option<Value>> {
+pub fn crossed_signs(
+    m: &mut Machine<'_>,
+    read: impl Fn(&mut Machine<'_>, Operand) -> Result<Value>,
+) -> Result<Option<Value>> {
     if !m.has(Modifier::XORSIGN) {
         return Ok(None);
     }
-    let (&[a, b, _], true) = (m.operands, m.operands.iter().all(|it| it.suffixes.is_empty())) else {
-        return Err(m.unsupported());
-    };
-    let (a, b) = (m.word_of(a.kind, 0)?, m.word_of(b.kind, 0)?);
+    let unread = m.operands;
+    let mut next = || m.operand().and_then(|operand| read(m, Operand { absolute: false, negate: false, ..operand }));
+    let (a, b) = (next()?, next()?);
+    m.require(m.next_is_predicate())?;
+    m.operands = unread;
     Ok(Some(m.xor(a, b)))
 }
 

@@ -1,11 +1,12 @@
 //! Arithmetic on pairs of 16-bit floats: halves, or under `.BF16_V2` bfloats. Pairs are passed around as words.
 
 use recubin_ir::{Builder, FloatMode, Narrow, NarrowFormat, Op, Rounding, Sign, Type, Value};
-use recubin_sass::{FloatFormat, Modifier, OperandKind};
+use recubin_sass::{FloatFormat, Modifier, Operand, OperandKind};
 
 use super::compare::{LOGIC, OUTCOMES};
 use super::operands::{Destination, take_suffix};
 use super::{Machine, Result, float};
+use crate::generation::Family;
 
 const SIGNS: u32 = 0x8000_8000;
 
@@ -18,18 +19,27 @@ fn one(format: NarrowFormat) -> u32 {
     if format == NarrowFormat::Bf16 { 0x3f80 } else { 0x3c00 }
 }
 
-/// The next operand. An immediate is printed as two numbers, the upper lane first.
+/// The next operand.
 fn pair(m: &mut Machine<'_>, format: NarrowFormat) -> Result<Value> {
-    let mut operand = m.operand()?;
+    m.operand().and_then(|operand| pair_of(m, format, operand))
+}
+
+/// An immediate is printed as two numbers, of which `operand` is the upper lane.
+fn pair_of(m: &mut Machine<'_>, format: NarrowFormat, mut operand: Operand) -> Result<Value> {
     if let OperandKind::Float(upper) = operand.kind {
         let OperandKind::Float(lower) = m.bare_operand()? else { return Err(m.unsupported()) };
         let format = if format == NarrowFormat::Bf16 { FloatFormat::BF16 } else { FloatFormat::F16 };
         return Ok(m.int(Type::I32, upper.to_bits(format) << 16 | lower.to_bits(format)));
     }
     let (absolute, negate) = (std::mem::take(&mut operand.absolute), std::mem::take(&mut operand.negate));
-    let single = format == NarrowFormat::F16 && take_suffix(&mut operand, &[(Modifier::F32, ())]).is_some();
+    // Before sm_70 a constant is always a single, and nvdisasm does not say so.
+    let is_implied =
+        m.program.generation.family == Family::Maxwell && matches!(operand.kind, OperandKind::Constant { .. });
+    let single =
+        is_implied || format == NarrowFormat::F16 && take_suffix(&mut operand, &[(Modifier::F32, ())]).is_some();
+    // A swizzle names the upper lane first.
     let swizzles =
-        [(Modifier::H0_H0, (0x1010, 0)), (Modifier::H1_H1, (0x3232, 0)), (Modifier::H0_NH1, (0x3210, 1 << 31))];
+        [(Modifier::H0_H0, (0x1010, 0)), (Modifier::H1_H1, (0x3232, 0)), (Modifier::H0_NH1, (0x1032, 1 << 15))];
     let swizzle = take_suffix(&mut operand, &swizzles);
     let mut word = m.integer_of(operand, Type::I32)?;
     if single {
@@ -169,7 +179,8 @@ pub fn fma(m: &mut Machine<'_>) -> Result {
 /// `HMNMX2 d, a, b, P`: the minimum where `P` holds, else the maximum.
 pub fn min_max(m: &mut Machine<'_>) -> Result {
     let (destination, format) = (m.destination()?, format(m));
-    let (signs, nan_wins) = (float::crossed_signs(m)?, m.has(Modifier::NAN));
+    let signs = float::crossed_signs(m, |m, operand| pair_of(m, format, operand))?;
+    let nan_wins = m.has(Modifier::NAN);
     let operands = [pair(m, format)?, pair(m, format)?];
     let (operands, minimum) = (flushed(m, format, operands), m.predicate()?);
     let [min, max] = [(false, Op::FMin), (true, Op::FMax)].map(|(maximum, op)| match (format, nan_wins) {

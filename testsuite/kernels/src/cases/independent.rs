@@ -12,7 +12,10 @@ pub fn cases() -> Vec<Case> {
         let signed_min = |a, b| (a as i32).min(b as i32) as u32;
         [wrapping_sum(inputs.iter().copied()), fold(signed_min), fold(u32::max), fold(|a, b| a ^ b)]
     });
+    let turns = [2_u32, 0, 5, 3, 5];
+    let sums = (0..32_u32).map(|t| (0..turns[t as usize / 8]).map(|turn| t + turn).sum::<u32>());
     vec![
+        Case::new("barriers_that_pair_across_loops", 1, 32, [input(&turns), output(sums)]),
         Case::new("spin_lock", 2, 40, [input(&[0]), updated(&[0], [80 * 81 / 2])]),
         Case::new("flag_wait", 1, 64, [output(passed_down)]),
         Case::new("flag_wait_in_a_branch", 1, 32, message),

@@ -112,7 +112,8 @@ impl Recipe {
         self
     }
 
-    pub fn value(&self, roles: &Roles, site: usize, address: u64) -> u64 {
+    pub fn value(&self, roles: &Roles, site: Option<usize>, address: u64) -> u64 {
+        let Some(site) = site else { return mix(0, address) };
         let (values, seed) = self.genes[site];
         values.draw(roles.sites[site].size, &self.shape, &mut Rng::new(mix(seed, address)))
     }

@@ -48,7 +48,7 @@ pub struct Site {
 pub struct Roles {
     pub sites: Vec<Site>,
     /// For each operation, the site of each element.
-    site_of: Vec<[u32; 4]>,
+    site_of: Vec<[Option<u32>; 4]>,
     thresholds: Vec<Threshold>,
     /// The axes on which the kernel reads its thread's and its block's position.
     pub thread_axes: [bool; 3],
@@ -98,7 +98,7 @@ impl Site {
 
 impl Roles {
     pub fn new(program: &Program) -> Self {
-        let mut roles = Self { site_of: vec![[0; 4]; program.code.len()], ..Self::default() };
+        let mut roles = Self { site_of: vec![[None; 4]; program.code.len()], ..Self::default() };
         let mut graph =
             Graph { uses: vec![0; ON_CHIP_NODES], flows: Vec::new(), first: 0, literals: FxHashMap::default() };
         let (mut loads, mut fields) = (Vec::new(), FxHashMap::default());
@@ -120,7 +120,7 @@ impl Roles {
                         roles.sites.len() - 1
                     });
                     roles.sites[site].uses |= opcode.ty().and_then(Format::of).map_or(0, format_use);
-                    roles.site_of[pc][index] = site as u32;
+                    roles.site_of[pc][index] = Some(site as u32);
                     loads.push((site, graph.first + result as usize));
                 }
             }
@@ -130,8 +130,9 @@ impl Roles {
         roles
     }
 
-    pub fn site_of(&self, pc: usize, element: usize) -> usize {
-        self.site_of[pc][element] as usize
+    /// None for the bytes of a copy or of a matrix, which have no register of their own.
+    pub fn site_of(&self, pc: usize, element: usize) -> Option<usize> {
+        self.site_of[pc].get(element).copied().flatten().map(|site| site as usize)
     }
 
     /// The literals that values from `site` are compared with.

@@ -8,6 +8,7 @@ use super::thread::Thread;
 use super::{Fault, FaultKind, Machine, Schedule};
 use crate::program::order::waits_beyond;
 use crate::program::{Arrival, Collective, Op, Reduction};
+use crate::random::mix;
 use crate::semantics::Width;
 
 impl<'a> Machine<'a> {
@@ -112,7 +113,7 @@ impl<'a> Machine<'a> {
                 _ => match shuffle_source(kind, lane as i32, selector as i32, bounds as i32) {
                     None => (value, false),
                     Some(source) if group >> source & 1 != 0 => (inputs[source][0], true),
-                    Some(source) => (self.latitude.junk(source as u64), true),
+                    Some(source) => (self.latitude.junk(mix(threads[lane].pc as u64, source as u64)), true),
                 },
             };
             if let Op::Warp { results, .. } = self.op(&threads[lane]) {

@@ -9,8 +9,15 @@ use crate::instructions::{Form, groups};
 const ROW: u32 = 256;
 
 /// The variables of each class: the prefix of their names, their type, and how many there are.
-const CLASSES: [(&str, &str, u64); 6] =
-    [("%x", "b32", 8), ("%w", "b64", 4), ("%h", "b16", 2), ("%f", "f32", 3), ("%d", "f64", 2), ("%p", "pred", 3)];
+const CLASSES: [(&str, &str, u64); 7] = [
+    ("%x", "b32", 8),
+    ("%w", "b64", 4),
+    ("%h", "b16", 2),
+    ("%f", "f32", 3),
+    ("%d", "f64", 2),
+    ("%p", "pred", 3),
+    ("%y", "b32", 2),
+];
 
 /// What compilers make most of, and what recovery has most rules for.
 const COMMON: &[&str] = &[
@@ -43,7 +50,8 @@ pub fn module(seed: u64, count: usize, sm: u32) -> String {
     let mut forms: Vec<Vec<Form>> = groups().iter().map(of_group).filter(|forms| !forms.is_empty()).collect();
     let common: Vec<Form> = COMMON.iter().map(|text| Form::exact(text)).collect();
     forms.extend(vec![common; forms.len() / 2]);
-    let mut writer = Writer { state: edges::mix(seed), forms, text: String::new(), labels: 0, cooperates: false };
+    let mut writer =
+        Writer { state: edges::mix(seed), forms, text: String::new(), labels: 0, cooperates: false, sm, narrow: "" };
     let table: Vec<String> = (0..64).map(|_| (writer.bits() as u32).to_string()).collect();
     let version = match sm {
         89 => "8.1",
@@ -75,6 +83,9 @@ struct Writer {
     /// The kernel has warp operations and barriers. Then `%m<depth>` holds the lanes that come to a place, and no
     /// thread leaves a statement early.
     cooperates: bool,
+    sm: u32,
+    /// The kernel's 16-bit float type, if it has one.
+    narrow: &'static str,
 }
 
 /// Writes instructions, one a line.
@@ -84,6 +95,8 @@ macro_rules! ptx {
         text.split("; ").for_each(|line| $writer.text += &format!("  {line};\n"));
     }};
 }
+
+mod halves;
 
 impl Writer {
     fn bits(&mut self) -> u64 {
@@ -139,6 +152,11 @@ impl Writer {
         ptx!(self, "xor.b32 %t, %x0, %x1; cvt.u32.u64 %u, %w0; add.u32 %t, %t, %u; st.param.b32 [result], %t; ret");
 
         self.cooperates = self.below(5) < 2;
+        self.narrow = match self.below(4) {
+            0 if self.sm >= 80 => "bf16",
+            0 | 1 if self.sm >= 53 => "f16",
+            _ => "",
+        };
         let parameters = ".param .u64 input, .param .u64 output, .param .u32 word, .param .u64 wide";
         self.text += &format!("}}\n\n.visible .entry {name}({parameters}) .reqntid 64 {{\n");
         ptx!(self, ".reg .b64 %in, %out, %all; .reg .b32 %thread, %slot, %same");
@@ -182,6 +200,7 @@ impl Writer {
                 ptx!(self, "call (result), {name}_callee, (from, argument); ld.param.b32 {result}, [result]");
                 self.text += "  }\n";
             }
+            14..=20 if !self.narrow.is_empty() => self.halves(),
             _ => self.arithmetic(),
         }
     }
@@ -205,7 +224,7 @@ impl Writer {
     }
 
     /// Names the lanes for which `%c` holds as those of the place inside.
-    fn narrow(&mut self, from: u32, to: u32) {
+    fn name_lanes(&mut self, from: u32, to: u32) {
         if self.cooperates {
             ptx!(self, "vote.sync.ballot.b32 %m{to}, %c, %m{from}");
         }
@@ -214,7 +233,7 @@ impl Writer {
     fn branch(&mut self, name: &str, place: Place) {
         let (other, end, outer, depth) = (self.label(), self.label(), place.depth, place.depth + 1);
         let inside = Place { depth, is_uniform: self.condition() && place.is_uniform, ..place };
-        self.narrow(outer, depth);
+        self.name_lanes(outer, depth);
         ptx!(self, "@!%c bra L{other}");
         self.body(name, inside);
         ptx!(self, "bra L{end}");
@@ -240,7 +259,7 @@ impl Writer {
         );
         self.mark(next);
         ptx!(self, "setp.gt.s32 %c, %n{depth}, 0; sub.s32 %n{depth}, %n{depth}, 1");
-        self.narrow(depth, depth);
+        self.name_lanes(depth, depth);
         ptx!(self, "@%c bra L{top}");
         self.mark(end);
     }
