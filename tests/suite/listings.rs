@@ -82,6 +82,24 @@ fn hand_written_calls_and_saved_predicates_run() {
 }
 
 #[test]
+fn a_unanimous_branch_is_taken_by_all_lanes_or_by_none() {
+    for sm in [52, 75, 120] {
+        let sandbox = Sandbox::new();
+        let source = r#"extern "C" __global__ void k(int* out) { out[threadIdx.x] = threadIdx.x; }"#;
+        sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, sm).path).unwrap());
+        let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
+        let store = listing.lines().find(|line| line.contains("STG")).unwrap();
+        let thread = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
+        let code = format!("ISETP.NE.AND P3, PT, {thread}, 0x2, PT\n@P3 BRA.U `(skipped)\n{store}\nskipped:");
+        sandbox.write("edited.s", listing.replace(store, &code));
+        sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
+        sandbox.recubin("run out.cubin --device cpu --grid 1 --block 34 out:out.npy:i32x34", 0);
+        let expected = (0..32).chain([0, 0]).flat_map(i32::to_le_bytes);
+        assert!(sandbox.read("out.npy").ends_with(&Vec::from_iter(expected)), "sm_{sm}");
+    }
+}
+
+#[test]
 fn faults_in_a_listing_give_line_column_and_what_was_expected() {
     let sandbox = Sandbox::new();
     for (line, message) in [

@@ -60,8 +60,6 @@ pub struct Generation {
     pub atomic_scope: Scope,
     /// The bytes at the start of shared memory that belong to the system, and that a kernel's size counts.
     pub reserved_shared: u32,
-    /// Whether `BRA.U` is taken only if all lanes would take it.
-    pub votes_on_branches: bool,
     /// Whether `LDG` is the read-only path, and ordinary loads are generic.
     pub ldg_is_read_only: bool,
     /// The attributes that ptxas gives every kernel to work round a fault of the GPU, whether its code needs them or not.
@@ -173,7 +171,6 @@ const MAXWELL: Generation = Generation {
     windows: HIGH_WINDOWS as u32 as u64,
     atomic_scope: Scope::Device,
     reserved_shared: 0,
-    votes_on_branches: false,
     ldg_is_read_only: false,
     idle_attributes: &[],
 };
@@ -182,14 +179,8 @@ const KEPLER: Generation = Generation { sm: 35..=37, slots: KEPLER_SLOTS, ldg_is
 
 const PASCAL: Generation = Generation { sm: 60..=62, windows: HIGH_WINDOWS, atomic_scope: Scope::System, ..MAXWELL };
 
-const VOLTA: Generation = Generation {
-    sm: 70..=89,
-    family: Family::Volta,
-    slots: VOLTA_SLOTS,
-    parameter_base: 0x160,
-    votes_on_branches: true,
-    ..PASCAL
-};
+const VOLTA: Generation =
+    Generation { sm: 70..=89, family: Family::Volta, slots: VOLTA_SLOTS, parameter_base: 0x160, ..PASCAL };
 
 /// The lower word of a generic address in shared memory is the shared address itself.
 const HOPPER: Generation = Generation {
@@ -201,8 +192,7 @@ const HOPPER: Generation = Generation {
     ..VOLTA
 };
 
-const BLACKWELL: Generation =
-    Generation { sm: 100..=121, votes_on_branches: false, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
+const BLACKWELL: Generation = Generation { sm: 100..=121, slots: BLACKWELL_SLOTS, parameter_base: 0x380, ..HOPPER };
 
 /// Code that does use reserved shared memory asks a special register where it is, and is refused for that.
 const THOR: Generation = Generation { sm: 101..=101, idle_attributes: &[0x41], ..BLACKWELL };

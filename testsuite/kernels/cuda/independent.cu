@@ -82,6 +82,26 @@ KERNEL barriers_that_pair_across_loops(const u32* turns, u32* out) {
   out[t] = cells[0][t ^ 1];
 }
 
+// A wait that yields, a barrier, and a branch that shares its reconvergence point with the one round all three.
+KERNEL exchange_after_a_wait(volatile u32* flags, u32* out) {
+  __shared__ u32 cells[64];
+  u32 t = threadIdx.x, x = t;
+  if (flags[0] == 0) {
+    __syncthreads();
+    if (t % 3 != 0) x = flags[t] / flags[t + 1];
+  } else {
+    if (t < 32) {
+      while (__any_sync(ALL, flags[t] == 0)) __nanosleep(100);
+    }
+    __syncthreads();
+    if (t % 2 != 0) x += flags[t] / flags[t - 1];
+  }
+  __syncthreads();
+  cells[t] = x;
+  __syncwarp();
+  out[t] = cells[t ^ 1];
+}
+
 #if __CUDA_ARCH__ >= 800
 KERNEL warp_reductions(const u32* in, u32* out) {
   u32 x = in[thread()];

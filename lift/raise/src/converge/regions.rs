@@ -1,6 +1,6 @@
 //! The code between a fork and its join, and the ways out of it that do not lead to the join.
 
-use recubin_ir::{Block, Cfg, EntitySet, Function, GroupOp, Op, Terminator, Value};
+use recubin_ir::{Block, Cfg, EntitySet, Function, GroupOp, Node, Op, Terminator, Value};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::made_by;
@@ -46,10 +46,8 @@ pub fn find(function: &Function, cfg: &Cfg) -> Vec<Region> {
         let mut effects = function[end].effects.iter().take_while(|&&effect| effect != join);
         let is_local = forks.as_ref().is_some_and(|forks| effects.any(|effect| forks.contains(effect)));
         let blocks = if is_local { Vec::new() } else { blocks_before(function, end, starts) };
-        let yields =
-            |&block: &Block| function[block].effects.iter().any(|&e| function[e].op == Op::Group(GroupOp::Yield));
         let meeting = match &forks {
-            _ if blocks.iter().any(yields) => Meeting::Arrivals,
+            _ if may_yield(function, &blocks, end) => Meeting::Arrivals,
             None => Meeting::Unknown,
             Some(forks) if forks.iter().any(|fork| uses[fork] > 1) => Meeting::Arrivals,
             Some(_) if blocks.contains(&end) && !starts(end) => Meeting::Arrivals,
@@ -58,6 +56,32 @@ pub fn find(function: &Function, cfg: &Cfg) -> Vec<Region> {
         Region { join, end, blocks, meeting }
     };
     joins.into_iter().map(region).collect()
+}
+
+/// Whether lanes can yield in `blocks` and then come to `end` with no barrier of the whole warp on their way.
+fn may_yield(function: &Function, blocks: &[Block], end: Block) -> bool {
+    const YIELD: Op = Op::Group(GroupOp::Yield);
+    let effects = |block: Block| function[block].effects.iter().map(|&effect| &function[effect]);
+    if !blocks.iter().any(|&block| effects(block).any(|node| node.op == YIELD)) {
+        return false;
+    }
+    let gathers = |node: &Node| {
+        let is = |index: usize, bits: u32| function.constant(node.args[index]) == Some(bits.into());
+        match node.op {
+            Op::WarpBarrier => is(0, 1) && is(1, u32::MAX),
+            Op::Barrier { aligned, .. } => aligned && is(0, 1),
+            _ => false,
+        }
+    };
+    let (mut unseen, mut work) = (FxHashSet::from_iter(blocks), function[end].predecessors.to_vec());
+    while let Some(block) = work.pop() {
+        match unseen.remove(&block).then(|| effects(block).rfind(|node| node.op == YIELD || gathers(node))) {
+            Some(Some(node)) if node.op == YIELD => return true,
+            Some(None) => work.extend(&function[block].predecessors),
+            _ => {}
+        }
+    }
+    false
 }
 
 /// The forks that `token` may come from, if it comes from nothing else.

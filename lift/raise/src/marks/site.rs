@@ -270,7 +270,9 @@ fn float_result(instruction: &Instruction) -> Option<ValueType> {
         O::DADD | O::DMUL | O::DFMA | O::DMNMX | O::DMMA => F64,
         _ if instruction.has(Modifier::BF16_V2) => Bits,
         O::HADD2 | O::HADD2_32I | O::HMUL2 | O::HMUL2_32I | O::HFMA2 | O::HFMA2_32I | O::HMNMX2 => named(F16x2),
-        O::MUFU | O::F2F | O::FRND | O::UFRND | O::I2F | O::UI2F | O::I2FP | O::UI2FP | O::HMMA | O::QMMA => named(F32),
+        O::MUFU | O::F2F | O::UF2F | O::FRND | O::UFRND | O::I2F | O::UI2F | O::I2FP | O::UI2FP | O::HMMA | O::QMMA => {
+            named(F32)
+        }
         // `FSEL` also moves integers, and the halves of doubles.
         O::FSEL | O::UFSEL | O::FCMP | O::FCHK | O::F2FP | O::F2I | O::UF2I | O::F2IP | O::UF2IP => Bits,
         O::FSET | O::UFSET | O::FSETP | O::UFSETP | O::DSET | O::DSETP | O::HSET2 | O::HSETP2 => Bits,

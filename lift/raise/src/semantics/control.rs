@@ -1,7 +1,7 @@
 //! The conditions of control instructions, and the regions that lanes reconverge in. `flow` knows where they go.
 
 use recubin_ir::{GroupOp, Op, Type, Value, Vote};
-use recubin_sass::{Instruction, Modifier, Opcode, OperandKind};
+use recubin_sass::{Instruction, Modifier, Opcode, Operand, OperandKind, Predicate};
 
 use super::compare::flag_test;
 use super::{Machine, Result};
@@ -21,8 +21,11 @@ pub fn transfer(m: &mut Machine<'_>, transfer: Transfer) -> Result<Value> {
         Modifier::ABS,
     ]);
     m.took_relocation = matches!(transfer, Transfer::Call(_));
-    // On sm_70 and sm_75 `.U` asks that all lanes agree. Elsewhere it says that they do.
-    if matches!(transfer, Transfer::Always(_)) || !m.program.generation.votes_on_branches {
+    // `.U` asks that all lanes agree, as they do on a uniform predicate or on none.
+    let may_differ = |operand: &Operand| {
+        matches!(operand.kind, OperandKind::Predicate(Predicate::P(_)) | OperandKind::Word(Modifier::CC))
+    };
+    if matches!(transfer, Transfer::Always(_)) || !m.is_guarded() && !m.operands.iter().any(may_differ) {
         m.ignore(&[Modifier::U]);
     }
     m.ignore(&[Modifier::RELIABLE, Modifier::TRAP]);

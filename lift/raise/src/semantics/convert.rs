@@ -100,6 +100,7 @@ fn with_brain(m: &mut Machine<'_>, to: Type, from: Type) -> Result {
     let result = match (to, from) {
         (BRAIN, Type::F64) => through_single(m, a, convert, mode.rounding),
         (BRAIN, _) => narrow::to_brain(m, mode.rounding, a),
+        (Type::F32, _) => a,
         _ => m.make(Op::FConvert(mode), to, &[a]),
     };
     m.write(destination, result)

@@ -161,7 +161,7 @@ fn compute(m: &mut Machine<'_>, opcode: Opcode) -> Result {
         O::HSET2 => half::set_register(m),
         O::HSETP2 => half::set_predicates(m),
 
-        O::F2F => convert::float_to_float(m),
+        O::F2F | O::UF2F => convert::float_to_float(m),
         O::FRND | O::UFRND => convert::round(m),
         O::F2FP | O::UF2FP => narrow::convert(m),
         O::F2I | O::UF2I => convert::float_to_integer(m),

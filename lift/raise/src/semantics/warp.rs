@@ -92,6 +92,11 @@ pub fn barrier(m: &mut Machine<'_>) -> Result {
         guard = m.result(vote, 0, Type::Bool);
     }
     let barrier = m.effect_if(guard, Op::Barrier { kind, aligned }, &args);
+    // From sm_70 on, no lane passes it alone.
+    if aligned && !m.is_guarded() && m.program.generation.family == Family::Volta {
+        let all = m.i32(u32::MAX);
+        m.set(Var::GROUP, all);
+    }
     if kind.reduces() {
         let (kept, other) = if kind == BarrierKind::Count {
             (Var::BARRIER_COUNT, Var::BARRIER_PREDICATE)

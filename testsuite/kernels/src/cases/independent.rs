@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
     let sums = (0..32_u32).map(|t| (0..turns[t as usize / 8]).map(|turn| t + turn).sum::<u32>());
     vec![
         Case::new("barriers_that_pair_across_loops", 1, 32, [input(&turns), output(sums)]),
+        Case::new("exchange_after_a_wait", 1, 64, [input(&[7; 65]), output((0..64).map(|t| (t ^ 1) + (t ^ 1) % 2))]),
         Case::new("spin_lock", 2, 40, [input(&[0]), updated(&[0], [80 * 81 / 2])]),
         Case::new("flag_wait", 1, 64, [output(passed_down)]),
         Case::new("flag_wait_in_a_branch", 1, 32, message),
