@@ -11,7 +11,7 @@ fn main() -> io::Result<()> {
         println!("cargo::rerun-if-changed={source}");
         add(&mut hash, Path::new(source))?;
     }
-    println!("cargo::rustc-env=RECUBIN_SOURCES={:x}", hash.finalize());
+    println!("cargo::rustc-env=RECUBIN_SOURCES={:?}", hash.finalize().as_slice());
     Ok(())
 }
 

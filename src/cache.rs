@@ -68,7 +68,7 @@ impl Cache {
         let (_, body) = entry.split_first_chunk().filter(|(checksum, body)| **checksum == key.checksum(body))?;
         // A cache that we may only read keeps its times.
         file.set_modified(SystemTime::now()).ok();
-        lz4_flex::decompress_size_prepended(body).ok()
+        lz4_flex::block::decompress_size_prepended(body).ok()
     }
 
     /// Stores a result, unless it is larger than the whole cache.
@@ -88,7 +88,7 @@ impl Cache {
     }
 
     fn write(&self, key: &Key, result: &[u8]) -> io::Result<()> {
-        let body = lz4_flex::compress_prepend_size(result);
+        let body = lz4_flex::block::compress_prepend_size(result);
         let checksum = key.checksum(&body);
         let size = ((checksum.len() + body.len()) as u64).next_multiple_of(BLOCK);
         if size > self.limit {

@@ -12,7 +12,7 @@ fn demangle_with(name: &str, options: DemangleOptions) -> Option<String> {
     // Separate compilation puts a file's identity before the names of its static kernels.
     let start = if name.starts_with("__nv_static_") { name.find("__Z")? + 1 } else { 0 };
     let mangled = Some(&name[start..]).filter(|name| name.starts_with("_Z"))?;
-    Symbol::new(mangled).ok()?.demangle(&options).ok()
+    Symbol::new(mangled).ok()?.demangle_with_options(&options).ok()
 }
 
 /// Picks kernels by name. With no pattern it picks all.

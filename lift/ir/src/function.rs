@@ -20,7 +20,7 @@ entity_impl!(Value, "v");
 pub struct Block(u32);
 entity_impl!(Block, "b");
 
-pub type Args = SmallVec<[Value; 4]>;
+pub type Args = SmallVec<Value, 4>;
 
 /// The definition of a [`Value`].
 #[derive(Clone, Debug)]
@@ -87,7 +87,7 @@ impl Terminator {
 #[derive(Clone, Debug, Default)]
 pub struct BlockData {
     /// In the order of the phis' arguments.
-    pub predecessors: SmallVec<[Block; 2]>,
+    pub predecessors: SmallVec<Block, 2>,
     pub phis: Vec<Value>,
     pub effects: Vec<Value>,
     pub terminator: Terminator,
@@ -183,7 +183,7 @@ impl Function {
             }
         };
         let entry = self.interned.entry(spread(hash), same, |&(hash, _)| spread(hash));
-        entry.or_insert_with(|| (hash, nodes.push(Node { op, ty, args: Args::from_slice(args), origin }))).get().1
+        entry.or_insert_with(|| (hash, nodes.push(Node { op, ty, args: args.into(), origin }))).get().1
     }
 
     /// Gives the pure node `value` another operation. Any other node of that form must be dead, or be redefined too.
@@ -198,7 +198,7 @@ impl Function {
     pub fn replace(&mut self, old: Value, new: Value) {
         debug_assert!(old != new && self[old].ty == self[new].ty);
         self[old].op = Op::Copy;
-        self[old].args = Args::from_slice(&[new]);
+        self[old].args = [new].into();
     }
 
     /// What `value` stands for.

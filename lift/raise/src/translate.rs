@@ -163,7 +163,7 @@ impl Frame {
         index: usize,
         instruction: &'a Instruction,
     ) -> Result<Option<Value>, Reason> {
-        let kinds: SmallVec<[_; 8]> = instruction.operands.iter().map(|operand| operand.kind).collect();
+        let kinds: SmallVec<_, 8> = instruction.operands.iter().map(|operand| operand.kind).collect();
         let past_end = |offset: i32| i64::from(offset) - i64::from(self.size);
         if let [OperandKind::Memory(at), OperandKind::Register(saved @ Register::R(Self::FIRST_SAVED..))] = kinds[..]
             && at.base == STACK_POINTER

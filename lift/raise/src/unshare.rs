@@ -30,8 +30,8 @@ pub fn run(function: &mut Function) {
     let earliest = function.earliest_blocks(&cfg, &live);
     let mut by_address = cfg.blocks().to_vec();
     by_address.sort_by_key(|&block| (function[block].start, function[block].end));
-    let mut uses = vec![SmallVec::<[Use; 2]>::new(); function.value_count()];
-    let note = |uses: &mut [SmallVec<[Use; 2]>], args: &[Value], user, block: &dyn Fn(usize) -> Block| {
+    let mut uses = vec![SmallVec::<Use, 2>::new(); function.value_count()];
+    let note = |uses: &mut [SmallVec<Use, 2>], args: &[Value], user, block: &dyn Fn(usize) -> Block| {
         args.iter()
             .enumerate()
             .for_each(|(index, arg)| uses[arg.index()].push(Use { block: block(index), user, index }));

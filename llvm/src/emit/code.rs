@@ -141,7 +141,7 @@ impl<'c> Code<'c> {
     }
 
     pub fn call(&self, function: FunctionValue<'c>, args: &[Val<'c>]) -> Built<CallSiteValue<'c>> {
-        let args: SmallVec<[_; 8]> = args.iter().map(|&arg| arg.into()).collect();
+        let args: SmallVec<_, 8> = args.iter().map(|&arg| arg.into()).collect();
         self.builder.build_call(function, &args, "")
     }
 

@@ -166,7 +166,7 @@ impl<'w, 'a, 'c> Writer<'w, 'a, 'c> {
         }
         self.locate(node.origin);
         let operands = &node.args[usize::from(node.op.is_effect())..];
-        let args: SmallVec<[Val<'c>; 6]> = operands.iter().map(|&arg| self.value(arg)).collect();
+        let args: SmallVec<Val<'c>, 6> = operands.iter().map(|&arg| self.value(arg)).collect();
         let from = operands.first().map_or(node.ty, |&arg| self.function[arg].ty);
         Ok(Some(match node.op {
             Op::Call(callee) => {

@@ -54,7 +54,7 @@ impl Writer {
 
     fn frame(&mut self, kind: u8, body: &[u8]) {
         let Ok(file) = &mut self.file else { return };
-        let packed = lz4_flex::compress_prepend_size(body);
+        let packed = lz4_flex::block::compress_prepend_size(body);
         let frame = [&[kind][..], &(packed.len() as u32).to_le_bytes(), &packed].concat();
         if let Err(error) = file.write_all(&frame).and_then(|()| file.flush()) {
             self.file = Err(error);
@@ -121,7 +121,7 @@ pub fn play(mut file: impl Read, follower: &mut dyn Follower) -> Result<bool> {
         } else if packed.first_chunk().is_none_or(|&size| u32::from_le_bytes(size) as usize > MAX_FRAME) {
             return Err(damaged(&"a frame has an impossible size"));
         }
-        let body = lz4_flex::decompress_size_prepended(&packed).map_err(|error| damaged(&error))?;
+        let body = lz4_flex::block::decompress_size_prepended(&packed).map_err(|error| damaged(&error))?;
         match kind {
             NOTE => follower.note(&serde_json::from_slice(&body).map_err(|error| damaged(&error))?),
             MESSAGES => follower.messages(&decode(body.as_chunks().0)),

@@ -30,7 +30,7 @@ impl Cost {
     fn of(kernel: &Kernel) -> Self {
         // From sm_70 on, an instruction has sixteen bytes and starts with twelve bits of opcode.
         const NOP: u16 = 0x918;
-        let words = kernel.code.bytes.chunks_exact(16);
+        let words = kernel.code.bytes.as_chunks::<16>().0.iter();
         let instructions = words.filter(|word| u16::from_le_bytes([word[0], word[1]]) & 0xfff != NOP).count();
         Self { instructions, registers: kernel.code.registers, local: kernel.code.stack.min.unwrap_or(0) }
     }

@@ -19,7 +19,7 @@ pub fn listing(cubin: &[u8], sm: u32) -> Result<String> {
     let directory = recubin_toolchain::cache_dir()?.join("listings-1");
     let path = directory.join(format!("{:016x}-{}", rustc_hash::FxBuildHasher.hash_one(cubin), cubin.len()));
     if let Ok(packed) = fs::read(&path) {
-        return Ok(String::from_utf8(lz4_flex::decompress_size_prepended(&packed)?)?);
+        return Ok(String::from_utf8(lz4_flex::block::decompress_size_prepended(&packed)?)?);
     }
     let mut input = NamedTempFile::new()?;
     input.write_all(cubin)?;
@@ -31,7 +31,7 @@ pub fn listing(cubin: &[u8], sm: u32) -> Result<String> {
     let text = essence(&String::from_utf8(output.stdout)?);
     fs::create_dir_all(&directory)?;
     let mut cached = NamedTempFile::new_in(&directory)?;
-    cached.write_all(&lz4_flex::compress_prepend_size(text.as_bytes()))?;
+    cached.write_all(&lz4_flex::block::compress_prepend_size(text.as_bytes()))?;
     cached.persist(path)?;
     Ok(text)
 }

@@ -132,7 +132,7 @@ impl Writer<'_> {
 
     fn symbol_table(&self, section: &Section<'_>) -> Result<Vec<u8>> {
         let mut table = self.elf.contents(section)?.to_vec();
-        for (record, symbol) in table.chunks_exact_mut(SYMBOL).zip(&self.symbols) {
+        for (record, symbol) in table.as_chunks_mut::<SYMBOL>().0.iter_mut().zip(&self.symbols) {
             let Some((edit, section)) = self.edit_of(symbol).zip(symbol.section) else { continue };
             let (start, end) =
                 (edit.place(symbol.entry.st_value), symbol.entry.st_value.saturating_add(symbol.entry.st_size));

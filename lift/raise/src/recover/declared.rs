@@ -2,7 +2,7 @@
 
 /// For each of `count` parameters, the number of stars in its type. Nothing if the name does not tell.
 pub fn pointers(name: &str, count: usize) -> Option<Vec<usize>> {
-    let text = cpp_demangle::Symbol::new(name).ok()?.demangle(&Default::default()).ok()?;
+    let text = cpp_demangle::Symbol::new(name).ok()?.demangle().ok()?;
     let (mut list, mut depth, mut pointers) = (text.strip_suffix(')')?, 0, Vec::new());
     for (index, letter) in list.char_indices().rev() {
         match letter {

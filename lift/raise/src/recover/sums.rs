@@ -1,7 +1,7 @@
 //! Reads integer expressions as sums of terms.
 
 use recubin_ir::{Builder, Op, Sign, Type, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// How deep in a sum a term is looked for.
 const MAX_DEPTH: u32 = 4;
@@ -36,7 +36,7 @@ pub fn take_term<T>(
 /// Values with their coefficients, and a constant.
 #[derive(Clone, Default)]
 pub struct Sum {
-    pub terms: SmallVec<[(Value, u64); 6]>,
+    pub terms: SmallVec<(Value, u64), 6>,
     pub constant: u64,
 }
 
@@ -59,7 +59,7 @@ pub fn is_low_word(b: &mut Builder<'_>, word: Value, wide: Value) -> bool {
     let mut difference = Sum::default();
     difference.add(b, word, 1);
     difference.add(b, wide, u64::MAX);
-    let mut closed = SmallVec::<[Value; 8]>::new();
+    let mut closed = SmallVec::<Value, 8>::new();
     for _ in 0..MAX_STEPS {
         difference.terms.retain(|term| term.1 as u32 != 0);
         let open = difference.terms.iter().enumerate().filter(|(_, term)| !closed.contains(&term.0));
@@ -76,27 +76,27 @@ pub fn is_low_word(b: &mut Builder<'_>, word: Value, wide: Value) -> bool {
 }
 
 /// Simpler values, with coefficients, whose sum has the same lower word as `value`.
-fn parts(b: &mut Builder<'_>, value: Value) -> Option<SmallVec<[(Value, u64); 2]>> {
+fn parts(b: &mut Builder<'_>, value: Value) -> Option<SmallVec<(Value, u64), 2>> {
     let (op, ty) = (b[value].op, b.ty(value));
     let (&x, &y) = (b[value].args.first()?, b[value].args.last()?);
     let low_half = |b: &Builder<'_>, value: Value| matches!(b[value].op, Op::Half { high: false, .. });
     Some(match (op, b.constant(y)) {
-        (Op::Add, _) => smallvec![(x, 1), (y, 1)],
-        (Op::Sub, _) => smallvec![(x, 1), (y, u64::MAX)],
-        (Op::Xor, Some(bits)) if bits == ty.mask() => smallvec![(x, u64::MAX), (y, 1)],
-        (Op::Mul, Some(factor)) => smallvec![(x, factor)],
+        (Op::Add, _) => [(x, 1), (y, 1)].into(),
+        (Op::Sub, _) => [(x, 1), (y, u64::MAX)].into(),
+        (Op::Xor, Some(bits)) if bits == ty.mask() => [(x, u64::MAX), (y, 1)].into(),
+        (Op::Mul, Some(factor)) => [(x, factor)].into(),
         // What is left of a product with a constant of more than sixteen bits.
         (Op::Shl, Some(16)) if b.with_constant(x, Op::Mul).is_some_and(|(factor, _)| low_half(b, factor)) => {
             let (half, factor) = b.with_constant(x, Op::Mul)?;
-            smallvec![(b[half].args[0], factor << 16)]
+            [(b[half].args[0], factor << 16)].into()
         }
-        (Op::Shl, Some(16)) if low_half(b, x) => smallvec![(b[x].args[0], 1 << 16)],
-        (Op::Shl, Some(count)) => smallvec![(x, 1_u64.unbounded_shl(count as u32))],
-        (Op::Pack | Op::Truncate, _) => smallvec![(x, 1)],
-        (Op::Extend(sign), _) if ty == Type::I64 => smallvec![(b.resize(sign, x, Type::I32), 1)],
+        (Op::Shl, Some(16)) if low_half(b, x) => [(b[x].args[0], 1 << 16)].into(),
+        (Op::Shl, Some(count)) => [(x, 1_u64.unbounded_shl(count as u32))].into(),
+        (Op::Pack | Op::Truncate, _) => [(x, 1)].into(),
+        (Op::Extend(sign), _) if ty == Type::I64 => [(b.resize(sign, x, Type::I32), 1)].into(),
         (Op::Mul | Op::Shl, None) if ty == Type::I64 => {
             let [x, y] = [x, y].map(|operand| low_word(b, operand));
-            smallvec![(b.apply(op, &[x, y]), 1)]
+            [(b.apply(op, &[x, y]), 1)].into()
         }
         _ => return None,
     })

@@ -11,8 +11,8 @@ use crate::state::Var;
 
 /// Words and carry bits that are added up.
 pub struct Sum {
-    terms: SmallVec<[Term; 3]>,
-    carries: SmallVec<[Value; 2]>,
+    terms: SmallVec<Term, 3>,
+    carries: SmallVec<Value, 2>,
 }
 
 impl Sum {
@@ -85,7 +85,7 @@ impl Sum {
 pub fn with_flags(m: &mut Machine<'_>, count: usize) -> Result {
     let (destination, sets_flags) = m.destination_and_flags()?;
     let term = |_| if count == 3 { one_of_three(m) } else { m.term(Type::I32) };
-    let mut terms = (0..count).map(term).collect::<Result<SmallVec<[Term; 3]>>>()?;
+    let mut terms = (0..count).map(term).collect::<Result<SmallVec<Term, 3>>>()?;
     if m.has(Modifier::RS) {
         // The first two are added in 33 bits and shifted, which is how XMAD products are put together.
         m.require(count == 3 && !terms[0].negated && !terms[1].negated)?;
@@ -165,7 +165,7 @@ pub fn subtract(m: &mut Machine<'_>) -> Result {
 pub fn with_predicates(m: &mut Machine<'_>, count: usize) -> Result {
     let (destination, ty) = (m.destination()?, m.width());
     let carries_out = [m.optional_predicate_destination()?, m.optional_predicate_destination()?];
-    let mut sum = Sum::new(&(0..count).map(|_| m.term(ty)).collect::<Result<SmallVec<[Term; 3]>>>()?);
+    let mut sum = Sum::new(&(0..count).map(|_| m.term(ty)).collect::<Result<SmallVec<Term, 3>>>()?);
     if m.has(Modifier::X) {
         for _ in 1..count {
             let carry = m.predicate()?;

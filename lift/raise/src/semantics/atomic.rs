@@ -92,7 +92,7 @@ pub fn operate(m: &mut Machine<'_>) -> Result {
         }
         return Ok(());
     }
-    let mut args = SmallVec::<[Value; 3]>::from_slice(&[pointer]);
+    let mut args = SmallVec::<Value, 3>::from([pointer]);
     if counts {
         args.push(m.i32(1));
     }

@@ -248,7 +248,7 @@ impl<'a> Machine<'a> {
     pub fn on_group(&mut self, op: Op, rest: &[Value]) -> Value {
         let (always, group) = (self.bool(true), self.state.read(&mut self.builder, Var::GROUP));
         let effect = self.effect_if(always, op, &[group]);
-        self[effect].args.extend_from_slice(rest);
+        self[effect].args.extend(rest);
         effect
     }
 

@@ -10,7 +10,7 @@ use super::operands::{Destination, take_suffix};
 use super::{Machine, Result};
 use crate::generation::Window;
 
-type Values = SmallVec<[Value; 16]>;
+type Values = SmallVec<Value, 16>;
 
 /// How many effects may lie between the first step of a product and a later one.
 const MAX_STEP_DISTANCE: usize = 32;
@@ -115,7 +115,7 @@ fn step(m: &mut Machine<'_>) -> Result {
     let (d, c) = (m.expect(SUMS)?, m.expect(SUMS)?);
     let step = m.expect(&[(Modifier::STEP0, 0), (Modifier::STEP1, 1), (Modifier::STEP2, 2), (Modifier::STEP3, 3)])?;
     let destination = m.destination()?;
-    let (mut args, mut by_rows) = (Values::from_slice(&[m.guard()]), [false; 2]);
+    let (mut args, mut by_rows) = (Values::from([m.guard()]), [false; 2]);
     for by_rows in &mut by_rows {
         let mut operand = m.operand()?;
         *by_rows = take_suffix(&mut operand, BY_ROWS).ok_or_else(|| m.unsupported())?;

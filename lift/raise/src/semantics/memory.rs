@@ -222,7 +222,7 @@ pub fn load(m: &mut Machine<'_>) -> Result {
 pub fn store(m: &mut Machine<'_>) -> Result {
     let (shape, pointer, source, access) = (Shape::of(m), m.pointer()?, m.bare_operand()?, access(m));
     m.require(access != Access::ReadOnly)?;
-    let mut args = SmallVec::<[Value; 5]>::from_slice(&[pointer]);
+    let mut args = SmallVec::<Value, 5>::from([pointer]);
     for index in 0..shape.count {
         let word = m.word_of(source, index)?;
         args.push(m.unsigned(word, shape.element));

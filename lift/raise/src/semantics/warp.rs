@@ -195,7 +195,7 @@ pub fn broadcast(m: &mut Machine<'_>) -> Result {
 fn collective(m: &mut Machine<'_>, op: Op, operands: &[Value]) -> Value {
     let lanes = m.active_lanes();
     let effect = m.effect(op, &[lanes]);
-    m[effect].args.extend_from_slice(operands);
+    m[effect].args.extend(operands);
     effect
 }
 

@@ -172,7 +172,7 @@ fn signature(classes: impl Iterator<Item = u8>) -> u64 {
     classes.fold(1, |signature, class| signature << 3 | u64::from(class))
 }
 
-fn numbers(names: &[Modifier]) -> smallvec::SmallVec<[u16; 8]> {
+fn numbers(names: &[Modifier]) -> smallvec::SmallVec<u16, 8> {
     names.iter().map(|name| name.0).collect()
 }
 
@@ -187,7 +187,7 @@ fn guard(rule: Option<GuardRule>, guard: Guard, bits: Bits) -> Option<Bits> {
 fn scatter(mut packed: u32, mut mask: u128) -> Option<u128> {
     let mut word = 0;
     while packed != 0 && mask != 0 {
-        word |= (mask & mask.wrapping_neg()) * u128::from(packed & 1);
+        word |= (mask.isolate_lowest_one()) * u128::from(packed & 1);
         (packed, mask) = (packed >> 1, mask & (mask - 1));
     }
     (packed == 0).then_some(word)

@@ -12,9 +12,9 @@ pub use recubin_sass_table::{AddressWidth, FloatFormat};
 use smallvec::SmallVec;
 
 /// The modifiers after an opcode, in printed order.
-pub type Modifiers = SmallVec<[Modifier; 8]>;
+pub type Modifiers = SmallVec<Modifier, 8>;
 /// The operands, in printed order.
-pub type Operands = SmallVec<[Operand; 8]>;
+pub type Operands = SmallVec<Operand, 8>;
 
 /// One machine instruction.
 #[derive(Clone, Debug, PartialEq)]

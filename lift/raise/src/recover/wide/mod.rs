@@ -158,7 +158,7 @@ impl Widener<'_, '_> {
 
     /// The number whose words these are because both took the same way: one load, one choice, one block's phis.
     fn moved(&mut self, low: Value, high: Value) -> Option<Value> {
-        let op = Some(self.b[low].op).filter(|_| low != high)?;
+        let op = (low != high).then_some(self.b[low].op)?;
         match (op, &self.b[low].args[..], &self.b[high].args[..]) {
             (Op::Result(_), ..) => {
                 let (load, index) = self.loaded_pair(low, high)?;

@@ -1,7 +1,7 @@
 //! Sums and products whose upper word takes a carry from the lower.
 
 use recubin_ir::{Builder, Comparison, Op, Outcomes, Sign, Type, Value};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Affinity, Widener};
 use crate::recover::sums::{Sum, is_low_word, low_word, take_term};
@@ -11,12 +11,12 @@ const MAX_READINGS: usize = 12;
 const MINUS: u64 = u64::MAX;
 
 /// The terms of an upper word.
-type Uppers = SmallVec<[Value; 4]>;
+type Uppers = SmallVec<Value, 4>;
 
 /// If `value` is a carry as semantics write one: the sum of words in 64 bits, and how often it must carry.
 pub fn carry(b: &Builder<'_>, value: Value) -> Option<(Sum, u64)> {
     let (wide, limit) = b.with_constant(value, Op::Compare(Comparison(Outcomes::GE, Sign::Unsigned)))?;
-    let (mut sum, mut work) = (Sum::default(), SmallVec::<[_; 4]>::from_elem((wide, 1_u64), 1));
+    let (mut sum, mut work) = (Sum::default(), SmallVec::<_, 4>::from([(wide, 1_u64)]));
     while let Some((value, sign)) = work.pop() {
         match (b[value].op, &b[value].args[..]) {
             _ if b.ty(value) != Type::I64 || work.len() + sum.terms.len() > 6 => return None,
@@ -65,14 +65,14 @@ fn carried(b: &mut Builder<'_>, value: Value) -> Option<Sum> {
             .position(|&(word, sign)| sign == 1 && b.ty(word) == Type::I32 && is_low_word(b, word, whole))?;
         let mut sum = Sum { terms: second.terms.clone(), constant: first.constant + second.constant };
         sum.terms.remove(index);
-        sum.terms.extend_from_slice(&first.terms);
+        sum.terms.extend(&first.terms);
         Some(sum)
     })
 }
 
 /// The ways to read `value` as a sum of up to `most` terms and a constant.
 fn readings(b: &Builder<'_>, value: Value, most: usize) -> Vec<Uppers> {
-    let mut all: Vec<Uppers> = vec![smallvec![value]];
+    let mut all: Vec<Uppers> = vec![[value].into()];
     let mut next = 0;
     while let Some(terms) = all.get(next).filter(|_| next < MAX_READINGS).cloned() {
         next += 1;
@@ -121,7 +121,7 @@ impl Widener<'_, '_> {
 
         // The constant goes last, where it can become an access's offset.
         let (mut whole, mut constant) = (self.b.i64(0), sum.constant);
-        let mut terms: SmallVec<[_; 4]> = sum.terms.iter().zip(pairs).collect();
+        let mut terms: SmallVec<_, 4> = sum.terms.iter().zip(pairs).collect();
         terms.sort_by_key(|((_, sign), _)| *sign);
         for (&(word, sign), upper) in terms {
             let term = match upper {
@@ -147,8 +147,8 @@ impl Widener<'_, '_> {
 
     /// Gives the words of `sum` the upper words that suit them best. Returns how poor the match is, each word's upper
     /// word, and those that are left over.
-    fn pair_up(&mut self, sum: &Sum, mut uppers: Uppers) -> (i32, SmallVec<[Option<Value>; 4]>, Uppers) {
-        let mut pairs: SmallVec<[Option<Value>; 4]> = smallvec![None; sum.terms.len()];
+    fn pair_up(&mut self, sum: &Sum, mut uppers: Uppers) -> (i32, SmallVec<Option<Value>, 4>, Uppers) {
+        let mut pairs: SmallVec<Option<Value>, 4> = smallvec::from_elem(None, sum.terms.len());
         let mut cost = 0;
         for (wanted, price) in [(Affinity::Sure, -3), (Affinity::Possible, -1), (Affinity::None, 1)] {
             for (&(word, sign), pair) in sum.terms.iter().zip(&mut pairs).filter(|(_, pair)| pair.is_none()) {
