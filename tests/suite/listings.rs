@@ -25,16 +25,32 @@ fn code_that_moved_gives_the_same_answers(toolkit: Toolkit, sm: u32) {
     }));
 }
 
+/// A kernel's store, for a test to put other code in its place.
+struct Store {
+    listing: String,
+    line: String,
+    /// The register that it stores.
+    value: String,
+}
+
+impl Store {
+    /// Leaves the kernel in `in.cubin`.
+    fn of(sandbox: &Sandbox, source: &str, sm: u32) -> Self {
+        sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, sm).path).unwrap());
+        let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
+        let line = listing.lines().find(|line| line.contains("STG")).unwrap().to_owned();
+        let value = line.split_once("], ").unwrap().1.split(' ').next().unwrap().to_owned();
+        Self { listing, line, value }
+    }
+}
+
 #[test]
 fn an_inserted_instruction_changes_the_result() {
     let sandbox = Sandbox::new();
     let source =
         r#"extern "C" __global__ void count(int* out, int n) { int i = threadIdx.x; if (i < n) out[i] = 3 * i; }"#;
-    sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, 80).path).unwrap());
-    let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
-    let store = listing.lines().find(|line| line.contains("STG")).unwrap();
-    let value = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
-    sandbox.write("edited.s", listing.replace(store, &format!("IADD3 {value}, {value}, 100, RZ\n{store}")));
+    let Store { listing, line: store, value } = Store::of(&sandbox, source, 80);
+    sandbox.write("edited.s", listing.replace(&store, &format!("IADD3 {value}, {value}, 100, RZ\n{store}")));
     sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
 
     let read = sandbox.run(recubin_toolchain::locate("nvdisasm-13").unwrap(), "out.cubin");
@@ -48,10 +64,7 @@ fn an_inserted_instruction_changes_the_result() {
 fn hand_written_calls_and_saved_predicates_run() {
     let sandbox = Sandbox::new();
     let source = r#"extern "C" __global__ void k(int* out) { out[threadIdx.x] = 7; }"#;
-    sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, 70).path).unwrap());
-    let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
-    let store = listing.lines().find(|line| line.contains("STG")).unwrap();
-    let value = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
+    let Store { listing, line: store, value } = Store::of(&sandbox, source, 70);
     let code = |saved_is_used: &str| {
         format!(
             "S2R R1, SR_TID.X
@@ -72,7 +85,7 @@ fn hand_written_calls_and_saved_predicates_run() {
         )
     };
     let run = |saved_is_used: &str, status| {
-        sandbox.write("edited.s", listing.replace(store, &code(saved_is_used)));
+        sandbox.write("edited.s", listing.replace(&store, &code(saved_is_used)));
         sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
         sandbox.recubin("run out.cubin --device cpu --grid 1 --block 4 out:out.npy:i32x4", status)
     };
@@ -86,12 +99,9 @@ fn a_unanimous_branch_is_taken_by_all_lanes_or_by_none() {
     for sm in [52, 75, 120] {
         let sandbox = Sandbox::new();
         let source = r#"extern "C" __global__ void k(int* out) { out[threadIdx.x] = threadIdx.x; }"#;
-        sandbox.write("in.cubin", std::fs::read(Compiled::from_cuda(Toolkit::NEW, source, sm).path).unwrap());
-        let listing = sandbox.recubin("disasm in.cubin --editable", 0).stdout;
-        let store = listing.lines().find(|line| line.contains("STG")).unwrap();
-        let thread = store.split_once("], ").unwrap().1.split(' ').next().unwrap();
+        let Store { listing, line: store, value: thread } = Store::of(&sandbox, source, sm);
         let code = format!("ISETP.NE.AND P3, PT, {thread}, 0x2, PT\n@P3 BRA.U `(skipped)\n{store}\nskipped:");
-        sandbox.write("edited.s", listing.replace(store, &code));
+        sandbox.write("edited.s", listing.replace(&store, &code));
         sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
         sandbox.recubin("run out.cubin --device cpu --grid 1 --block 34 out:out.npy:i32x34", 0);
         let expected = (0..32).chain([0, 0]).flat_map(i32::to_le_bytes);

@@ -73,15 +73,10 @@ fn may_yield(function: &Function, blocks: &[Block], end: Block) -> bool {
             _ => false,
         }
     };
-    let (mut unseen, mut work) = (FxHashSet::from_iter(blocks), function[end].predecessors.to_vec());
-    while let Some(block) = work.pop() {
-        match unseen.remove(&block).then(|| effects(block).rfind(|node| node.op == YIELD || gathers(node))) {
-            Some(Some(node)) if node.op == YIELD => return true,
-            Some(None) => work.extend(&function[block].predecessors),
-            _ => {}
-        }
-    }
-    false
+    let last = |block| effects(block).rfind(|node| node.op == YIELD || gathers(node));
+    let inside = FxHashSet::from_iter(blocks);
+    let nearest = blocks_before(function, end, |block| !inside.contains(&block) || last(block).is_some());
+    nearest.into_iter().filter(|block| inside.contains(block)).filter_map(last).any(|node| node.op == YIELD)
 }
 
 /// The forks that `token` may come from, if it comes from nothing else.

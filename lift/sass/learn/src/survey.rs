@@ -129,7 +129,7 @@ impl Survey {
                 _ => 0,
             };
             for &(bit, change) in &number.bits {
-                flips |= u128::from((number.value ^ wanted) & change & change.wrapping_neg() != 0) << bit;
+                flips |= u128::from((number.value ^ wanted) & change.isolate_lowest_one() != 0) << bit;
             }
         }
         // With a suffix in place, a modifier that changes its meaning shows as another form.

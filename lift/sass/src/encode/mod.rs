@@ -187,7 +187,7 @@ fn guard(rule: Option<GuardRule>, guard: Guard, bits: Bits) -> Option<Bits> {
 fn scatter(mut packed: u32, mut mask: u128) -> Option<u128> {
     let mut word = 0;
     while packed != 0 && mask != 0 {
-        word |= (mask.isolate_lowest_one()) * u128::from(packed & 1);
+        word |= mask.isolate_lowest_one() * u128::from(packed & 1);
         (packed, mask) = (packed >> 1, mask & (mask - 1));
     }
     (packed == 0).then_some(word)
