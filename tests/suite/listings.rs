@@ -110,6 +110,30 @@ fn a_unanimous_branch_is_taken_by_all_lanes_or_by_none() {
 }
 
 #[test]
+fn uniform_conversions_widen_and_round() {
+    let sandbox = Sandbox::new();
+    let source = r#"extern "C" __global__ void k(int* out) { out[threadIdx.x] = threadIdx.x; }"#;
+    let Store { listing, line: store, value } = Store::of(&sandbox, source, 120);
+    // The single is 1.5 + 2^-7 - 2^-23, and each of the others is 1.5.
+    for (modifiers, from, expected) in [
+        ("F16.F32", 0x3fc0_ffff, 0x3e08),
+        ("F16.F32.RZ", 0x3fc0_ffff, 0x3e07),
+        ("BF16.F32", 0x3fc0_ffff, 0x3fc1),
+        ("BF16.F32.RZ", 0x3fc0_ffff, 0x3fc0),
+        ("F32.F16", 0x3e00, 0x3fc0_0000),
+        ("F32.BF16", 0x3fc0, 0x3fc0_0000),
+        ("BF16.F16", 0x3e00, 0x3fc0),
+        ("F16.BF16", 0x3fc0, 0x3e00),
+    ] {
+        let code = format!("UMOV UR20, {from:#x}\nUF2F.{modifiers} UR21, UR20\nMOV {value}, UR21\n{store}");
+        sandbox.write("edited.s", listing.replace(&store, &code));
+        sandbox.recubin("asm edited.s --into in.cubin -o out.cubin", 0);
+        sandbox.recubin("run out.cubin --device cpu --grid 1 --block 1 out:out.npy:u32x1", 0);
+        assert!(sandbox.read("out.npy").ends_with(&u32::to_le_bytes(expected)), "{modifiers}");
+    }
+}
+
+#[test]
 fn faults_in_a_listing_give_line_column_and_what_was_expected() {
     let sandbox = Sandbox::new();
     for (line, message) in [
